@@ -1,0 +1,1 @@
+"""What the target device and its build left behind."""

@@ -1,0 +1,80 @@
+"""Reading users' files and writing ours."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from int8doctor.errors import InputError
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+@contextmanager
+def open_input(path: Path, role: str) -> Iterator[BinaryIO]:
+    """Open a file that must exist and hold data. `role` names it in errors, such as "model"."""
+    try:
+        with path.open("rb") as stream:
+            start = stream.peek(len(_LFS_POINTER))
+            if not start:
+                raise InputError(f"the {role} {path.name} is empty; copy or write it again")
+            if start.startswith(_LFS_POINTER):
+                raise InputError(f"the {role} {path.name} is a Git LFS pointer; run `git lfs pull`")
+            yield stream
+    except OSError as error:
+        raise InputError(f"cannot read the {role} {path}: {error.strerror or error}; check the path") from error
+
+
+def decode_text(content: bytes, path: Path) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path.name} is not UTF-8 text (byte {error.start}); save it as UTF-8") from error
+
+
+def read_text(path: Path, role: str) -> str:
+    with open_input(path, role) as stream:
+        return decode_text(stream.read(), path)
+
+
+def sha256(path: Path) -> str:
+    """The digest of a file, or of a folder's files in order of name."""
+    digest = hashlib.sha256()
+    for file in sorted(p for p in path.rglob("*") if p.is_file()) if path.is_dir() else [path]:
+        with file.open("rb") as stream:
+            while block := stream.read(1 << 20):
+                digest.update(block)
+    return digest.hexdigest()
+
+
+@contextmanager
+def atomic_output(path: Path) -> Iterator[BinaryIO]:
+    """A stream whose content appears at `path` whole, or not at all."""
+    partial = path.parent / f".{path.name}.{os.getpid()}.partial"
+    try:
+        if path.is_char_device() or path.is_fifo():  # /dev/null must not be replaced by a file
+            with path.open("wb") as stream:
+                yield stream
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as stream:
+                yield stream
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}; choose another path") from error
+
+
+def write_output(path: Path, content: str | bytes) -> None:
+    with atomic_output(path) as stream:
+        stream.write(content.encode() if isinstance(content, str) else content)
+
+
+def refuse_overwrite(outputs: list[Path], inputs: list[Path]) -> None:
+    for output in outputs:
+        if output.exists() and any(source.exists() and output.samefile(source) for source in inputs):
+            raise InputError(f"{output} is one of the inputs and would be overwritten; choose another path")

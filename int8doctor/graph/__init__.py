@@ -1,0 +1,1 @@
+"""Models as fused groups, and where INT8 rounds them."""

@@ -1,0 +1,1 @@
+"""Frozen, typed results. Nothing here imports a heavy library."""

@@ -1,0 +1,108 @@
+"""FP32 against INT8. Figures in dB are signal-to-noise ratios, so lower is worse."""
+
+from typing import Literal
+
+from int8doctor.records.base import Record
+
+Task = Literal["classification", "embedding", "detection", "segmentation", "other"]
+Source = Literal["simulated", "tensorrt", "device-outputs"]
+Cause = Literal["range-too-wide", "range-clips", "invalid-scale", "clipping", "rounding", "weights"]
+"""The first three are faulty ranges; the others are the largest part of an ordinary layer's error."""
+
+DB_LIMIT = 120.0
+"""Ratios are held within plus and minus this, so exact and ruined values are both plain numbers."""
+
+
+class SampleSet(Record):
+    kind: Literal["user", "synthetic"]
+    count: int
+    description: str = ""
+
+
+class OutputScore(Record, kw_only=True):
+    name: str
+    task: Task
+    metric: str
+    value: float | None
+    """None when the samples give nothing to score, such as no detections."""
+    threshold: float
+    interval: tuple[float, float] | None = None
+    """95%."""
+    status: Literal["pass", "doubtful", "fail", "not-judged"] = "not-judged"
+    sqnr_db: float | None = None
+    fp32_accuracy: float | None = None
+    int8_accuracy: float | None = None
+
+
+class Histogram(Record):
+    """Shares of a tensor's non-zero magnitudes, in equal bins from zero to `top`."""
+
+    top: float
+    shares: tuple[float, ...]
+
+
+class TensorRange(Record, kw_only=True):
+    """A rounded tensor's calibrated range beside its values."""
+
+    tensor: str
+    range: float | None
+    """None when the scale is infinite or NaN."""
+    peak: float | None
+    """The largest FP32 magnitude in the samples; None when it is infinite or NaN."""
+    clipped_share: float
+    """Of the non-zero values."""
+    histogram: Histogram | None = None
+    """Given for suspects."""
+
+
+class Layer(Record, kw_only=True):
+    """A fused group, or the rounding of a network input. Its own error is its weights and its output."""
+
+    name: str
+    nodes: tuple[str, ...]
+    ops: tuple[str, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    precision: Literal["int8", "float"]
+    macs: int
+    local_sqnr_db: float | None = None
+    """Given FP32 inputs. None, like its three parts, when the layer adds no such error."""
+    clipping_sqnr_db: float | None = None
+    rounding_sqnr_db: float | None = None
+    weights_sqnr_db: float | None = None
+    cumulative_sqnr_db: float | None = None
+    impact_sqnr_db: float | None = None
+    """At the network's output, when this layer alone is quantized."""
+    impact_share: float | None = None
+    """Of the output noise of all layers."""
+    impact_samples: int = 0
+
+
+class Suspect(Record, kw_only=True):
+    layer: str
+    nodes: tuple[str, ...]
+    tensor: str | None
+    """Whose range is at fault; None if the weights are."""
+    cause: Cause
+    impact_sqnr_db: float
+    impact_share: float
+    evidence: str
+    """One sentence in the user's units."""
+
+
+class Comparison(Record, kw_only=True):
+    source: Source
+    """Where `outputs` were measured. Layers and suspects always come from the simulation."""
+    samples: SampleSet
+    rounded: tuple[str, ...]
+    outputs: tuple[OutputScore, ...]
+    first_divergent: Suspect | None
+    suspects: tuple[Suspect, ...]
+    layers: tuple[Layer, ...]
+    ranges: tuple[TensorRange, ...] = ()
+    int8_share: float = 0.0
+    notes: tuple[str, ...] = ()
+    """How far the figures reach: subsets of samples, screening, parts of the model left out."""
+
+    def range_of(self, tensor: str | None) -> TensorRange | None:
+        return next((entry for entry in self.ranges if entry.tensor == tensor), None)

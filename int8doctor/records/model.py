@@ -1,0 +1,67 @@
+"""What reading a model and its scales shows, without running anything."""
+
+from typing import Literal
+
+from int8doctor.records.base import Record
+from int8doctor.records.samples import InputSpec
+
+TensorKind = Literal["activation", "constant", "shape", "integer"]
+
+
+class TensorFacts(Record):
+    kind: TensorKind
+    node: str | None
+    """TensorRT's name for the layer that writes it; None for inputs and initializers."""
+    op: str | None
+    inputs: tuple[str, ...]
+    """The activations which that layer reads."""
+    rounded: bool
+
+
+class WeightFacts(Record):
+    peak: float
+    """The largest magnitude once BatchNorm is folded in."""
+    outlier_ratio: float
+    """Peak over root mean square in a typical output channel, on the scale that INT8 gives it."""
+
+
+class GroupFacts(Record, kw_only=True):
+    """Nodes that TensorRT runs as one layer."""
+
+    name: str
+    nodes: tuple[str, ...]
+    outputs: tuple[str, ...]
+    macs: int
+    int8: bool
+    missing_ranges: tuple[str, ...] = ()
+    """The tensors whose lack of a range keeps this weighted layer out of INT8."""
+    weights: WeightFacts | None = None
+
+
+class QdqProblem(Record):
+    kind: Literal["zero-point", "uint8", "scale", "int32-bias", "axis", "activation-axis", "operator"]
+    nodes: tuple[str, ...]
+    detail: str = ""
+
+
+class ModelFacts(Record, kw_only=True):
+    inputs: tuple[InputSpec, ...]
+    outputs: tuple[str, ...]
+    tensors: dict[str, TensorFacts]
+    groups: tuple[GroupFacts, ...]
+    quantized: bool
+    """The model holds its own quantization nodes."""
+    transformer: bool
+    int8_share: float
+    """The share of multiply-accumulates that run in INT8."""
+    foreign_entries: tuple[str, ...] = ()
+    """Names in the scale file that neither the model nor TensorRT's parser accounts for."""
+    qdq_problems: tuple[QdqProblem, ...] = ()
+
+    def is_rounded(self, tensor: str) -> bool:
+        return tensor in self.tensors and self.tensors[tensor].rounded
+
+    def nodes_of(self, tensors: tuple[str, ...] | list[str]) -> tuple[str, ...]:
+        """The layers that write these tensors."""
+        known = (self.tensors[name].node for name in tensors if name in self.tensors)
+        return tuple(dict.fromkeys(node for node in known if node))

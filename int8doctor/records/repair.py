@@ -1,0 +1,134 @@
+"""The results of `fix`, `calibrate`, `convert` and `diff`."""
+
+from typing import Literal
+
+from int8doctor.records.base import Record
+from int8doctor.records.comparison import OutputScore
+from int8doctor.records.report import SCHEMA_VERSION, Provenance, Verdict
+
+
+class RangeChange(Record):
+    tensor: str
+    before: float | None
+    """None when it was missing, infinite or NaN."""
+    after: float
+    method: str
+
+
+class PinnedNode(Record, kw_only=True):
+    """A network layer whose types a build must be told."""
+
+    name: str
+    """As TensorRT names it."""
+    onnx_name: str
+    """As `model.qdq.onnx` and the source model name it; empty for an unnamed node."""
+    outputs: tuple[str, ...]
+    """Its float outputs."""
+
+
+class FloatLayer(Record, kw_only=True):
+    layer: str
+    nodes: tuple[PinnedNode, ...]
+    precision: Literal["fp16", "fp32"]
+    macs_share: float
+
+
+class Fallback(Record):
+    layers: tuple[FloatLayer, ...] = ()
+    float_writers: tuple[PinnedNode, ...] = ()
+    """INT8 layers that must write FP32, or the float layers would still read rounded values."""
+
+
+class Recipe(Record):
+    title: str
+    filename: str
+    text: str
+
+
+class TradeOff(Record):
+    """One candidate that the search tried, scored on the samples that it chose with."""
+
+    step: str
+    score: float
+    int8_share: float
+    float_layers: int
+    chosen: bool = False
+
+
+class FixReport(Record, kw_only=True):
+    """Also the content of `plan.json`."""
+
+    schema_version: int = SCHEMA_VERSION
+    kind: Literal["fix"] = "fix"
+    verdict: Verdict
+    summary: str
+    metric: str
+    goal: float
+    choice_samples: int
+    held_out_samples: int
+    before: tuple[OutputScore, ...]
+    """Simulated on the held-out samples, like `after`. Empty when there were no scales to start from."""
+    after: tuple[OutputScore, ...]
+    confirmed: tuple[OutputScore, ...] = ()
+    """Measured on a TensorRT engine, with --backend tensorrt."""
+    int8_share_before: float
+    int8_share: float
+    ranges: tuple[RangeChange, ...]
+    fallback: Fallback
+    minimal: bool
+    """Returning any single float layer to INT8 was tried and missed the goal."""
+    trade_off: tuple[TradeOff, ...]
+    recipes: tuple[Recipe, ...]
+    written: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    provenance: Provenance = Provenance()
+
+
+class Calibration(Record, kw_only=True):
+    method: str
+    header: str
+    samples: int
+    ranges: dict[str, float]
+    notes: tuple[str, ...] = ()
+
+
+class Conversion(Record, kw_only=True):
+    opset: int
+    rounded: tuple[str, ...]
+    int8_share: float
+    agreement_sqnr_db: float
+    """The written model in onnxruntime against the simulation, at the worst output."""
+    notes: tuple[str, ...] = ()
+
+
+class RangeDifference(Record, kw_only=True):
+    tensor: str
+    before: float | None
+    """None, like `after`, when it is infinite or NaN."""
+    after: float | None
+    ratio: float | None
+    """None unless both are finite and positive."""
+    rounded: bool | None = None
+    """None without a model."""
+    before_impact_sqnr_db: float | None = None
+    """Simulated at the output, when only this tensor is rounded with that range."""
+    after_impact_sqnr_db: float | None = None
+
+
+class DiffReport(Record, kw_only=True):
+    schema_version: int = SCHEMA_VERSION
+    kind: Literal["diff"] = "diff"
+    summary: str
+    changed: tuple[RangeDifference, ...]
+    """Most important first."""
+    added: tuple[str, ...]
+    lost: tuple[str, ...]
+    unchanged: int
+    ranked_by: Literal["ratio", "impact"]
+    uniform_shift: float | None = None
+    """The factor that most ranges share, which points to a change of preprocessing."""
+    before: tuple[OutputScore, ...] = ()
+    """Simulated with the first file, as `after` is with the second."""
+    after: tuple[OutputScore, ...] = ()
+    notes: tuple[str, ...] = ()
+    provenance: Provenance = Provenance()

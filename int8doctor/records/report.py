@@ -1,0 +1,108 @@
+"""The result of `inspect`. These records are the JSON report, key for key."""
+
+from typing import Literal
+
+from int8doctor.records.base import Record
+from int8doctor.records.comparison import Comparison
+from int8doctor.records.device import DeviceRun
+
+SCHEMA_VERSION = 1
+
+Severity = Literal["error", "warning", "note"]
+Verdict = Literal["pass", "fail"]
+
+
+class Finding(Record, kw_only=True):
+    rule: str
+    severity: Severity
+    message: str
+    """A lowercase headline that stands alone. Names in any text are set in backticks."""
+    help: str
+    tensors: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    ignored: bool = False
+    """Matched by --ignore: shown, but not counted."""
+
+
+class Skipped(Record):
+    check: str
+    reason: str
+    optional: bool = False
+    """It needs evidence from a device, which --strict does not demand."""
+
+
+class InputFile(Record):
+    role: str
+    name: str
+    sha256: str
+
+
+class Provenance(Record, kw_only=True):
+    command: str = ""
+    """Reproduces the run in a folder that holds the files."""
+    files: tuple[InputFile, ...] = ()
+    versions: dict[str, str] = {}  # noqa: RUF012 (msgspec copies an empty default)
+
+
+class ScaleSummary(Record, kw_only=True):
+    format: str | None
+    """None when the model has no scales."""
+    count: int
+    header: str | None = None
+    input: str | None = None
+    input_range: float | None = None
+    implied_preprocessing: str | None = None
+
+
+class Gain(Record):
+    """A simulated score without and with a change, on the same samples."""
+
+    metric: str
+    before: float
+    after: float
+    samples: int
+    int8_share: float
+
+
+class Suggestion(Record, kw_only=True):
+    title: str
+    detail: str = ""
+    command: str | None = None
+    """Shell text to paste."""
+    gain: Gain | None = None
+
+
+class ScoreChange(Record):
+    name: str
+    metric: str
+    before: float
+    after: float
+    regressed: bool
+
+
+class BaselineChanges(Record, kw_only=True):
+    name: str
+    new: tuple[Finding, ...] = ()
+    resolved: tuple[Finding, ...] = ()
+    scores: tuple[ScoreChange, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+class Report(Record, kw_only=True):
+    schema_version: int = SCHEMA_VERSION
+    kind: Literal["inspect"] = "inspect"
+    verdict: Verdict
+    verdict_reasons: tuple[str, ...] = ()
+    """Why the gate failed."""
+    scales: ScaleSummary
+    findings: tuple[Finding, ...]
+    """Most important first."""
+    skipped: tuple[Skipped, ...]
+    comparison: Comparison | None
+    checked: tuple[str, ...] = ()
+    """The rules that ran."""
+    suggestions: tuple[Suggestion, ...] = ()
+    device: DeviceRun | None = None
+    baseline: BaselineChanges | None = None
+    provenance: Provenance = Provenance()

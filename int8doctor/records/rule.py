@@ -1,0 +1,102 @@
+"""What a rule is, and the evidence that it may read."""
+
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+from int8doctor.records.base import Record
+from int8doctor.records.comparison import Comparison
+from int8doctor.records.device import BuildLog, DeviceRun, Engine, Target
+from int8doctor.records.model import ModelFacts
+from int8doctor.records.report import Finding, Severity
+from int8doctor.records.samples import Preprocessing, SampleProblem
+from int8doctor.records.scales import ScaleTable
+
+
+class RangeSpread(Record):
+    """How far one tensor's calibrated range moves when calibration is repeated differently."""
+
+    tensor: str
+    low: float
+    high: float
+
+
+class Observations(Record, kw_only=True):
+    """What running the float model showed."""
+
+    sample_kind: Literal["user", "synthetic"]
+    sample_count: int
+    peaks: dict[str, float]
+    """The largest magnitude of each input and of each fused group's outputs."""
+    problems: tuple[SampleProblem, ...] = ()
+    first_layer_std: float | None = None
+    """The mean per-channel deviation after the first convolution and its BatchNorm, for image models."""
+    left_out: tuple[str, ...] = ()
+    """Plugin nodes that onnxruntime cannot run."""
+    by_batching: tuple[RangeSpread, ...] = ()
+    """Entropy ranges under other batch sizes and orders."""
+    by_subset: tuple[RangeSpread, ...] = ()
+    """Ranges from each half of the samples."""
+
+
+class Evidence(Record, kw_only=True):
+    """Everything known about one deployment. What is not known is None."""
+
+    scales: ScaleTable | None = None
+    scales_input: str | None = None
+    """The entry of `scales` that is the network's main input, where that can be told."""
+    model: ModelFacts | None = None
+    preprocessing: Preprocessing | None = None
+    """As the user declared it."""
+    observations: Observations | None = None
+    comparison: Comparison | None = None
+    target: Target | None = None
+    log: BuildLog | None = None
+    engine: Engine | None = None
+    device: DeviceRun | None = None
+    min_score: float | None = None
+    max_accuracy_drop: float | None = None
+    min_int8_share: float | None = None
+
+
+class Rule(Record, kw_only=True):
+    """A check. Each file of `rules/` or `--rules-dir` defines one, as `RULE`."""
+
+    name: str
+    severity: Severity
+    """The default; a finding may carry another."""
+    summary: str
+    needs: tuple[str, ...]
+    """Fields of `Evidence` without which the rule is skipped. "a|b" is content with either."""
+    check: Callable[[Evidence], Iterable[Finding]]
+    detects: str
+    why: str
+    remedy: str
+    thresholds: dict[str, float] = {}  # noqa: RUF012 (msgspec copies an empty default)
+    rank: int = 50
+    """Among findings of one severity, lower comes first. Causes rank before their symptoms."""
+    explains: tuple[str, ...] = ()
+    """Rules whose findings are mere symptoms when this one reports an error, and are folded into it."""
+
+    def finding(
+        self,
+        message: str,
+        help: str,
+        *,
+        severity: Severity | None = None,
+        tensors: Iterable[str] = (),
+        nodes: Iterable[str] = (),
+        notes: Iterable[str] = (),
+    ) -> Finding:
+        return Finding(
+            rule=self.name,
+            severity=severity or self.severity,
+            message=message,
+            help=help,
+            tensors=tuple(tensors),
+            nodes=tuple(nodes),
+            notes=tuple(notes),
+        )
+
+
+class NotChecked(Exception):
+    """Raised by a check that has its evidence and still cannot judge. The text is the reason."""

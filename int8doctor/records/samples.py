@@ -1,0 +1,57 @@
+"""What a model takes in, and what the samples turned out to be."""
+
+from typing import Literal
+
+from int8doctor.records.base import Record
+
+
+class InputSpec(Record):
+    name: str
+    dtype: str
+    """The numpy name of the type to feed."""
+    shape: tuple[int | None, ...] | None
+    """None for a dynamic axis, or for the whole when even the rank is unknown."""
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.startswith("float")
+
+    @property
+    def image_layout(self) -> Literal["NCHW", "NHWC"] | None:
+        """Where the channels are, if this input has the shape of a batch of images."""
+        if self.shape is None or len(self.shape) != 4 or not (self.is_float or self.dtype == "uint8"):
+            return None
+        _, first, middle, last = self.shape
+        if first in (1, 3) and all(side is None or side >= 8 for side in (middle, last)):
+            return "NCHW"
+        if last in (1, 3) and all(side is None or side >= 8 for side in (first, middle)):
+            return "NHWC"
+        return None
+
+
+class Preprocessing(Record):
+    """(pixel - mean) / std on 0..255 pixels, with channels in the order that the model reads them."""
+
+    description: str
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    bgr: bool = False
+
+    @property
+    def low(self) -> float:
+        return min(-mean / std for mean, std in zip(self.mean, self.std, strict=True))
+
+    @property
+    def high(self) -> float:
+        return max((255 - mean) / std for mean, std in zip(self.mean, self.std, strict=True))
+
+    @property
+    def peak(self) -> float:
+        return max(-self.low, self.high)
+
+
+class SampleProblem(Record):
+    kind: Literal["float64", "not-finite", "all-zero", "identical", "layout", "assumed-preprocessing"]
+    input: str
+    message: str
+    help: str

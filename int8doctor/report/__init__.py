@@ -1,0 +1,1 @@
+"""Renderers. Each turns a record into text and measures nothing."""

@@ -1,0 +1,1 @@
+"""Scale files: read, written and compared."""
