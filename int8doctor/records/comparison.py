@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from int8doctor.records.base import Record
+from msgspec import Struct
 
 Task = Literal["classification", "embedding", "detection", "segmentation", "other"]
 Source = Literal["simulated", "tensorrt", "device-outputs"]
@@ -13,13 +13,13 @@ DB_LIMIT = 120.0
 """Ratios are held within plus and minus this, so exact and ruined values are both plain numbers."""
 
 
-class SampleSet(Record):
+class SampleSet(Struct, frozen=True):
     kind: Literal["user", "synthetic"]
     count: int
     description: str = ""
 
 
-class OutputScore(Record, kw_only=True):
+class OutputScore(Struct, frozen=True, kw_only=True):
     name: str
     task: Task
     metric: str
@@ -34,14 +34,14 @@ class OutputScore(Record, kw_only=True):
     int8_accuracy: float | None = None
 
 
-class Histogram(Record):
+class Histogram(Struct, frozen=True):
     """Shares of a tensor's non-zero magnitudes, in equal bins from zero to `top`."""
 
     top: float
     shares: tuple[float, ...]
 
 
-class TensorRange(Record, kw_only=True):
+class TensorRange(Struct, frozen=True, kw_only=True):
     """A rounded tensor's calibrated range beside its values."""
 
     tensor: str
@@ -55,7 +55,7 @@ class TensorRange(Record, kw_only=True):
     """Given for suspects."""
 
 
-class Layer(Record, kw_only=True):
+class Layer(Struct, frozen=True, kw_only=True):
     """A fused group, or the rounding of a network input. Its own error is its weights and its output."""
 
     name: str
@@ -78,7 +78,7 @@ class Layer(Record, kw_only=True):
     impact_samples: int = 0
 
 
-class Suspect(Record, kw_only=True):
+class Suspect(Struct, frozen=True, kw_only=True):
     layer: str
     nodes: tuple[str, ...]
     tensor: str | None
@@ -90,7 +90,7 @@ class Suspect(Record, kw_only=True):
     """One sentence in the user's units."""
 
 
-class Comparison(Record, kw_only=True):
+class Comparison(Struct, frozen=True, kw_only=True):
     source: Source
     """Where `outputs` were measured. Layers and suspects always come from the simulation."""
     samples: SampleSet

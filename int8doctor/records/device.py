@@ -2,13 +2,14 @@
 
 from typing import Literal
 
-from int8doctor.records.base import Record
+from msgspec import Struct
+
 from int8doctor.records.scales import Version
 
 Precision = Literal["int8", "fp16", "fp32", "other"]
 
 
-class Target(Record, kw_only=True):
+class Target(Struct, frozen=True, kw_only=True):
     """Where the engine will run. None means unknown."""
 
     gpu: str | None = None
@@ -20,12 +21,12 @@ class Target(Record, kw_only=True):
     trt_version: Version | None = None
 
 
-class EngineTensor(Record):
+class EngineTensor(Struct, frozen=True):
     name: str
     precision: Precision
 
 
-class EngineLayer(Record, kw_only=True):
+class EngineLayer(Struct, frozen=True, kw_only=True):
     name: str
     kind: str = ""
     nodes: tuple[str, ...] = ()
@@ -38,7 +39,7 @@ class EngineLayer(Record, kw_only=True):
     outputs: tuple[EngineTensor, ...] = ()
 
 
-class Engine(Record):
+class Engine(Struct, frozen=True):
     layers: tuple[EngineLayer, ...]
 
     @property
@@ -46,7 +47,7 @@ class Engine(Record):
         return any(layer.precision for layer in self.layers)
 
 
-class LogEvent(Record):
+class LogEvent(Struct, frozen=True):
     """One kind of message in a build log, however often it was printed."""
 
     kind: str
@@ -56,7 +57,7 @@ class LogEvent(Record):
     """The tensors, weights or nodes that it names."""
 
 
-class BuildLog(Record, kw_only=True):
+class BuildLog(Struct, frozen=True, kw_only=True):
     events: tuple[LogEvent, ...] = ()
     trt_version: Version | None = None
     gpu: str | None = None
@@ -67,7 +68,7 @@ class BuildLog(Record, kw_only=True):
         return next((event for event in self.events if event.kind == kind), None)
 
 
-class TensorAgreement(Record):
+class TensorAgreement(Struct, frozen=True):
     """One tensor of a real engine. Each figure is a signal-to-noise ratio against FP32."""
 
     tensor: str
@@ -76,7 +77,7 @@ class TensorAgreement(Record):
     simulated_sqnr_db: float
 
 
-class DeviceRun(Record, kw_only=True):
+class DeviceRun(Struct, frozen=True, kw_only=True):
     """A real engine's values beside the simulation's, in graph order."""
 
     source: Literal["tensorrt", "device-outputs"]

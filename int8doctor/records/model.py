@@ -2,13 +2,14 @@
 
 from typing import Literal
 
-from int8doctor.records.base import Record
+from msgspec import Struct
+
 from int8doctor.records.samples import InputSpec
 
 TensorKind = Literal["activation", "constant", "shape", "integer"]
 
 
-class TensorFacts(Record):
+class TensorFacts(Struct, frozen=True):
     kind: TensorKind
     node: str | None
     """TensorRT's name for the layer that writes it; None for inputs and initializers."""
@@ -18,14 +19,14 @@ class TensorFacts(Record):
     rounded: bool
 
 
-class WeightFacts(Record):
+class WeightFacts(Struct, frozen=True):
     peak: float
     """The largest magnitude once BatchNorm is folded in."""
     outlier_ratio: float
     """Peak over root mean square in a typical output channel, on the scale that INT8 gives it."""
 
 
-class GroupFacts(Record, kw_only=True):
+class GroupFacts(Struct, frozen=True, kw_only=True):
     """Nodes that TensorRT runs as one layer."""
 
     name: str
@@ -38,13 +39,13 @@ class GroupFacts(Record, kw_only=True):
     weights: WeightFacts | None = None
 
 
-class QdqProblem(Record):
+class QdqProblem(Struct, frozen=True):
     kind: Literal["zero-point", "uint8", "scale", "int32-bias", "axis", "activation-axis", "operator"]
     nodes: tuple[str, ...]
     detail: str = ""
 
 
-class ModelFacts(Record, kw_only=True):
+class ModelFacts(Struct, frozen=True, kw_only=True):
     inputs: tuple[InputSpec, ...]
     outputs: tuple[str, ...]
     tensors: dict[str, TensorFacts]

@@ -2,12 +2,13 @@
 
 from typing import Literal
 
-from int8doctor.records.base import Record
+from msgspec import Struct
+
 from int8doctor.records.comparison import OutputScore
 from int8doctor.records.report import SCHEMA_VERSION, Provenance, Verdict
 
 
-class RangeChange(Record):
+class RangeChange(Struct, frozen=True):
     tensor: str
     before: float | None
     """None when it was missing, infinite or NaN."""
@@ -15,7 +16,7 @@ class RangeChange(Record):
     method: str
 
 
-class PinnedNode(Record, kw_only=True):
+class PinnedNode(Struct, frozen=True, kw_only=True):
     """A network layer whose types a build must be told."""
 
     name: str
@@ -26,26 +27,26 @@ class PinnedNode(Record, kw_only=True):
     """Its float outputs."""
 
 
-class FloatLayer(Record, kw_only=True):
+class FloatLayer(Struct, frozen=True, kw_only=True):
     layer: str
     nodes: tuple[PinnedNode, ...]
     precision: Literal["fp16", "fp32"]
     macs_share: float
 
 
-class Fallback(Record):
+class Fallback(Struct, frozen=True):
     layers: tuple[FloatLayer, ...] = ()
     float_writers: tuple[PinnedNode, ...] = ()
     """INT8 layers that must write FP32, or the float layers would still read rounded values."""
 
 
-class Recipe(Record):
+class Recipe(Struct, frozen=True):
     title: str
     filename: str
     text: str
 
 
-class TradeOff(Record):
+class TradeOff(Struct, frozen=True):
     """One candidate that the search tried, scored on the samples that it chose with."""
 
     step: str
@@ -55,7 +56,7 @@ class TradeOff(Record):
     chosen: bool = False
 
 
-class FixReport(Record, kw_only=True):
+class FixReport(Struct, frozen=True, kw_only=True):
     """Also the content of `plan.json`."""
 
     schema_version: int = SCHEMA_VERSION
@@ -84,7 +85,7 @@ class FixReport(Record, kw_only=True):
     provenance: Provenance = Provenance()
 
 
-class Calibration(Record, kw_only=True):
+class Calibration(Struct, frozen=True, kw_only=True):
     method: str
     header: str
     samples: int
@@ -92,7 +93,7 @@ class Calibration(Record, kw_only=True):
     notes: tuple[str, ...] = ()
 
 
-class Conversion(Record, kw_only=True):
+class Conversion(Struct, frozen=True, kw_only=True):
     opset: int
     rounded: tuple[str, ...]
     int8_share: float
@@ -101,7 +102,7 @@ class Conversion(Record, kw_only=True):
     notes: tuple[str, ...] = ()
 
 
-class RangeDifference(Record, kw_only=True):
+class RangeDifference(Struct, frozen=True, kw_only=True):
     tensor: str
     before: float | None
     """None, like `after`, when it is infinite or NaN."""
@@ -115,7 +116,7 @@ class RangeDifference(Record, kw_only=True):
     after_impact_sqnr_db: float | None = None
 
 
-class DiffReport(Record, kw_only=True):
+class DiffReport(Struct, frozen=True, kw_only=True):
     schema_version: int = SCHEMA_VERSION
     kind: Literal["diff"] = "diff"
     summary: str

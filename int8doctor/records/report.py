@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from int8doctor.records.base import Record
+from msgspec import Struct
+
 from int8doctor.records.comparison import Comparison
 from int8doctor.records.device import DeviceRun
 
@@ -12,7 +13,7 @@ Severity = Literal["error", "warning", "note"]
 Verdict = Literal["pass", "fail"]
 
 
-class Finding(Record, kw_only=True):
+class Finding(Struct, frozen=True, kw_only=True):
     rule: str
     severity: Severity
     message: str
@@ -25,27 +26,27 @@ class Finding(Record, kw_only=True):
     """Matched by --ignore: shown, but not counted."""
 
 
-class Skipped(Record):
+class Skipped(Struct, frozen=True):
     check: str
     reason: str
     optional: bool = False
     """It needs evidence from a device, which --strict does not demand."""
 
 
-class InputFile(Record):
+class InputFile(Struct, frozen=True):
     role: str
     name: str
     sha256: str
 
 
-class Provenance(Record, kw_only=True):
+class Provenance(Struct, frozen=True, kw_only=True):
     command: str = ""
     """Reproduces the run in a folder that holds the files."""
     files: tuple[InputFile, ...] = ()
-    versions: dict[str, str] = {}  # noqa: RUF012 (msgspec copies an empty default)
+    versions: dict[str, str] = {}
 
 
-class ScaleSummary(Record, kw_only=True):
+class ScaleSummary(Struct, frozen=True, kw_only=True):
     format: str | None
     """None when the model has no scales."""
     count: int
@@ -55,7 +56,7 @@ class ScaleSummary(Record, kw_only=True):
     implied_preprocessing: str | None = None
 
 
-class Gain(Record):
+class Gain(Struct, frozen=True):
     """A simulated score without and with a change, on the same samples."""
 
     metric: str
@@ -65,7 +66,7 @@ class Gain(Record):
     int8_share: float
 
 
-class Suggestion(Record, kw_only=True):
+class Suggestion(Struct, frozen=True, kw_only=True):
     title: str
     detail: str = ""
     command: str | None = None
@@ -73,7 +74,7 @@ class Suggestion(Record, kw_only=True):
     gain: Gain | None = None
 
 
-class ScoreChange(Record):
+class ScoreChange(Struct, frozen=True):
     name: str
     metric: str
     before: float
@@ -81,7 +82,7 @@ class ScoreChange(Record):
     regressed: bool
 
 
-class BaselineChanges(Record, kw_only=True):
+class BaselineChanges(Struct, frozen=True, kw_only=True):
     name: str
     new: tuple[Finding, ...] = ()
     resolved: tuple[Finding, ...] = ()
@@ -89,7 +90,7 @@ class BaselineChanges(Record, kw_only=True):
     notes: tuple[str, ...] = ()
 
 
-class Report(Record, kw_only=True):
+class Report(Struct, frozen=True, kw_only=True):
     schema_version: int = SCHEMA_VERSION
     kind: Literal["inspect"] = "inspect"
     verdict: Verdict

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Literal
 
-from int8doctor.records.base import Record
+from msgspec import Struct
+
 from int8doctor.records.comparison import Comparison
 from int8doctor.records.device import BuildLog, DeviceRun, Engine, Target
 from int8doctor.records.model import ModelFacts
@@ -12,7 +13,7 @@ from int8doctor.records.samples import Preprocessing, SampleProblem
 from int8doctor.records.scales import ScaleTable
 
 
-class RangeSpread(Record):
+class RangeSpread(Struct, frozen=True):
     """How far one tensor's calibrated range moves when calibration is repeated differently."""
 
     tensor: str
@@ -20,7 +21,7 @@ class RangeSpread(Record):
     high: float
 
 
-class Observations(Record, kw_only=True):
+class Observations(Struct, frozen=True, kw_only=True):
     """What running the float model showed."""
 
     sample_kind: Literal["user", "synthetic"]
@@ -38,7 +39,7 @@ class Observations(Record, kw_only=True):
     """Ranges from each half of the samples."""
 
 
-class Evidence(Record, kw_only=True):
+class Evidence(Struct, frozen=True, kw_only=True):
     """Everything known about one deployment. What is not known is None."""
 
     scales: ScaleTable | None = None
@@ -58,7 +59,7 @@ class Evidence(Record, kw_only=True):
     min_int8_share: float | None = None
 
 
-class Rule(Record, kw_only=True):
+class Rule(Struct, frozen=True, kw_only=True):
     """A check. Each file of `rules/` or `--rules-dir` defines one, as `RULE`."""
 
     name: str
@@ -71,7 +72,7 @@ class Rule(Record, kw_only=True):
     detects: str
     why: str
     remedy: str
-    thresholds: dict[str, float] = {}  # noqa: RUF012 (msgspec copies an empty default)
+    thresholds: dict[str, float] = {}
     rank: int = 50
     """Among findings of one severity, lower comes first. Causes rank before their symptoms."""
     explains: tuple[str, ...] = ()

@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from int8doctor.records.base import Record
+from msgspec import Struct
 
 
-class InputSpec(Record):
+class InputSpec(Struct, frozen=True):
     name: str
     dtype: str
     """The numpy name of the type to feed."""
@@ -29,7 +29,7 @@ class InputSpec(Record):
         return None
 
 
-class Preprocessing(Record):
+class Preprocessing(Struct, frozen=True):
     """(pixel - mean) / std on 0..255 pixels, with channels in the order that the model reads them."""
 
     description: str
@@ -50,7 +50,7 @@ class Preprocessing(Record):
         return max(-self.low, self.high)
 
 
-class SampleProblem(Record):
+class SampleProblem(Struct, frozen=True):
     kind: Literal["float64", "not-finite", "all-zero", "identical", "layout", "assumed-preprocessing"]
     input: str
     message: str

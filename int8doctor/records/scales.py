@@ -2,7 +2,7 @@
 
 import math
 
-from int8doctor.records.base import Record
+from msgspec import Struct
 
 STEPS = 127
 """INT8 steps between zero and a tensor's range: range = scale * STEPS."""
@@ -10,7 +10,7 @@ STEPS = 127
 Version = tuple[int, int, int]
 
 
-class ScaleTable(Record, kw_only=True):
+class ScaleTable(Struct, frozen=True, kw_only=True):
     format: str
     """tensorrt-cache, onnxruntime-text, onnxruntime-json, onnxruntime-flatbuffers, dynamic-ranges,
     nvdla-json, or qdq for the quantizers of a Q/DQ model."""
