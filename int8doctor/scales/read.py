@@ -1,0 +1,74 @@
+"""Recognising a scale file by its content."""
+
+import codecs
+import os
+import re
+from pathlib import Path
+
+from int8doctor.errors import InputError
+from int8doctor.files import decode_text, open_input
+from int8doctor.records.scales import ScaleTable
+from int8doctor.scales.cache import is_header, parse_cache, refuse_headerless_cache
+from int8doctor.scales.flatbuffers_table import is_flatbuffers_table, parse_flatbuffers_table
+from int8doctor.scales.json_tables import parse_json_table
+from int8doctor.scales.lines import filled_lines
+from int8doctor.scales.range_text import parse_range_text
+
+SIZE_LIMIT_MB = 64
+
+_START_BYTES = 4096
+# The IR version, then the tag of another field of ModelProto.
+_ONNX_START = re.compile(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]")
+# TensorRT's own magic, or the length and JSON metadata that Ultralytics puts before it.
+_ENGINE_START = re.compile(rb'[pf]trt|..\x00\x00\{"', re.DOTALL)
+_CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1a]")
+_JSON_START = re.compile(r'\s*(?:\{\s*(?:["}]|$)|\[\s*[\[\]{"])')
+
+
+def read_scales(path: Path) -> ScaleTable:
+    """Read a calibration cache or any other supported table, whatever its extension."""
+    limit = SIZE_LIMIT_MB << 20
+    with open_input(path, "scale file") as stream:
+        start = stream.read(_START_BYTES)
+        flatbuffers = is_flatbuffers_table(start)
+        if not flatbuffers:
+            _refuse_binary(start, path)
+        too_large = os.fstat(stream.fileno()).st_size > limit
+        content = b"" if too_large else start + stream.read(limit)
+    if too_large or len(content) > limit:  # a pipe states no size
+        raise InputError(
+            f"{path.name} is over the {SIZE_LIMIT_MB} MB limit for a scale file; "
+            "check that it is the calibration cache"
+        )
+    if flatbuffers:
+        return parse_flatbuffers_table(content, path.name)
+    return _parse_text(decode_text(content, path), path.name)
+
+
+def _refuse_binary(start: bytes, path: Path) -> None:
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or not _CONTROL_BYTE.search(start):
+        return
+    if _ONNX_START.match(start):
+        cause = "an ONNX model, not a scale file; give the model first and the scales second"
+    elif "timing" in path.name.lower():
+        cause = "a timing cache, which holds kernel timings and no scales; pass the calibration cache"
+    elif _ENGINE_START.match(start):
+        cause = "a TensorRT engine, not a scale file; pass the calibration cache that it was built with"
+    else:
+        cause = (
+            "a binary file, such as a timing cache, and not a scale table; "
+            "pass the calibration cache, which is UTF-8 text that starts with `TRT-`"
+        )
+    raise InputError(f"{path.name} is {cause}")
+
+
+def _parse_text(text: str, file: str) -> ScaleTable:
+    if _JSON_START.match(text):
+        return parse_json_table(text, file)
+    lines = filled_lines(text)
+    if not lines:
+        raise InputError(f"the scale file {file} holds only blank lines; copy or write it again")
+    if is_header(lines[0]):
+        return parse_cache(lines, file, ends_in_newline=text.rstrip(" \t").endswith(("\n", "\r")))
+    refuse_headerless_cache(lines, file)
+    return parse_range_text(lines, file)
