@@ -37,6 +37,8 @@ class EngineLayer(Struct, frozen=True, kw_only=True):
     """What the layer computes in; None when the file gives only names."""
     inputs: tuple[EngineTensor, ...] = ()
     outputs: tuple[EngineTensor, ...] = ()
+    opaque: bool = False
+    """A compiled ForeignNode region: `precision` is its border's, and `nodes` may be only its ends."""
 
 
 class Engine(Struct, frozen=True):

@@ -1,0 +1,124 @@
+"""The messages that build logs are searched for.
+
+Every tool puts its own prefix before TensorRT's words, so patterns match anywhere in a line.
+"""
+
+import re
+from typing import NamedTuple
+
+
+class Pattern(NamedTuple):
+    kind: str
+    literal: str
+    """Text that the line must hold. Testing it first keeps long logs fast."""
+    regex: re.Pattern[str] | None
+    """What else the line must match. Its first group, if any, is the event's subject."""
+
+
+def _on(kind: str, literal: str, regex: str | None = None) -> Pattern:
+    return Pattern(kind, literal, re.compile(regex) if regex else None)
+
+
+PATTERNS = (
+    # What was asked for
+    _on("trtexec", "TensorRT.trtexec"),
+    _on("trtexec", "=== Build Options ==="),
+    _on("int8-requested", "trtexec", r"trtexec\b.* --(?:int8|best)\b"),
+    _on("int8-requested", "Precision: ", r"Precision: (?:\w+\+)*INT8"),
+    _on("int8-requested", "Flags ", r"Flags +\|.*\bINT8\b"),
+    _on("int8-requested", "INT8: True"),
+    _on("dla-requested", "DLACore", r"(?:DLACore: |--useDLACore=)\d"),
+    _on("dla-requested", "[DlaLayer] "),
+    _on("explicit-quantization", "Calibrator won't be used in explicit"),
+    _on("explicit-quantization", "[QuantizeLinear]"),
+    _on("explicit-quantization", "[DequantizeLinear]"),
+    # Where the ranges came from
+    _on("cache-offered", "--calib=", r"trtexec\b.* --calib=\S"),
+    _on("cache-offered", "] Calibration: ", r"\] Calibration: (?!Dynamic$)\S"),
+    _on("cache-offered", "Reading Calibration Cache for calibrator"),
+    _on("cache-loaded", "Loading calibration cache from"),
+    _on("cache-reused", "Generated calibration scales using calibration cache"),
+    _on("cache-rejected", "Calibration table does not match calibrator algorithm type"),
+    _on("cache-not-found", "INT8 calibration file not specified"),
+    _on("calibrated", "Starting Calibration"),
+    _on("calibrated", "Calibrated batch ", r"Calibrated batch \d+ in"),
+    _on("calibrated", "Saving calibration cache to"),
+    _on("no-calibrator", "Calibrator is not being used"),
+    _on("dummy-range", "Setting dynamic range for ", r" to \[-(?:2, ?2|4, ?4)\]"),
+    _on("range-set", "Setting dynamic range for ", r" to \[(?!-(?:2, ?2|4, ?4)\])[^\]]*\]$"),
+    _on("missing-range", "Missing dynamic range for tensor ", r"for tensor (.+?)(?:, expect\b|$)"),
+    _on("missing-range", "Missing scale and zero-point for tensor ", r"for tensor (.+?)(?:, expect\b|$)"),
+    _on("scales-not-found", "tensorScales.end()"),
+    _on("scales-not-found", "Could not find scales for tensor", r"for tensor(?: (.+?)\.?\)?$)?"),
+    # Calibration faults
+    _on("random-calibration", "Calibration is using randomly generated input data"),
+    _on("no-calibration-data", "Calibrator data loader provided no data"),
+    _on("calibration-failed", "Calibration failure occurred with no scaling factors detected"),
+    _on("uniformly-zero", " is uniformly zero", r"Tensor (.+) is uniformly zero"),
+    _on("range-assertion", "min_ <= max_"),
+    _on("bias-assertion", "getter(i) != 0"),
+    # Q/DQ that the parser or the builder refuses
+    _on("qdq-asymmetric", "only supports symmetric quantization"),
+    _on("qdq-scale", "Scale coefficients must all be positive"),
+    _on("qdq-shape", "The scale and zero point must have the same volume"),
+    _on("qdq-shape", "The number of scales is not equal to the number of output channels"),
+    _on("qdq-shape", "Invalid rank for the scale tensor"),
+    _on("qdq-int32-bias", "only activation types allowed as input to this layer"),
+    _on("qdq-placement", "cannot be quantized by"),
+    _on("qdq-with-ranges", "Setting dynamic range is only allowed when there are no Q/DQ layers"),
+    # FP16
+    _on("fp16-overflow", "which would overflow in FP16"),
+    _on("fp16-subnormal", "ubnormal FP16 values"),
+    _on("fp16-subnormal", "less than smallest positive FP16"),
+    _on("fp16-layernorm", "Detected layernorm nodes in FP16"),
+    _on("fp16-layernorm", "Running layernorm after self-attention"),
+    # Hardware
+    _on("no-native-fp16", "support requested on hardware without native FP16 support"),
+    _on("no-native-fp16", "FP16 not supported by platform"),
+    _on("no-native-int8", "support requested on hardware without native Int8 support"),
+    _on("no-native-int8", "INT8 not supported by platform"),
+    _on("unsupported-sm", "Unsupported SM"),
+    _on("unsupported-sm", "Target GPU SM ", r"Target GPU SM (\d+) is not supported"),
+    # The outcome
+    _on(
+        "no-implementation",
+        "ould not find any implementation for node ",
+        r"for node (.+?)(?:, try increasing.*| due to .*|\.\s?\)?)?$",
+    ),
+    _on("no-implementation", "No non-int8 implementation of layer", r"of layer(?: (.+?)\.?$)?"),
+    _on(
+        "removed-option",
+        "Unknown option",
+        r"Unknown option:? +(--(?:int8|fp16|best|calib|layer\w+|precision\w+))",
+    ),
+    _on("engine-built", "Finished engine building"),
+    _on("engine-built", "Engine built in"),
+    _on("build-failed", "&&&& FAILED"),
+    _on("build-failed", "Engine could not be created"),
+    _on("build-failed", "Engine creation failed"),
+    _on("build-failed", "Invalid Engine. Please ensure"),
+    _on("build-failed", "Unable to create engine"),
+    _on("build-failed", "Build engine failed"),
+    _on("build-failed", "terminate called after throwing an instance of 'nvinfer1"),
+    _on("error", "[E] "),
+)
+
+IMPLY_INT8 = (
+    "cache-reused",
+    "cache-rejected",
+    "cache-not-found",
+    "calibrated",
+    "calibration-failed",
+    "no-calibrator",
+    "dummy-range",
+    "range-set",
+    "missing-range",
+    "scales-not-found",
+    "no-native-int8",
+    "explicit-quantization",
+)
+"""Messages that only an INT8 build prints. The Python API and DeepStream log no list of flags."""
+
+SIGNS_OF_TENSORRT = re.compile(
+    r"\[TRT\]|\[TensorRT[\] ]|(?:^|\] ?)\[[IWEV]\] |NvDsInfer|\[MemUsageChange\]|output network tensors", re.M
+)
