@@ -1,0 +1,97 @@
+"""What the options say about the inputs. Needs no numpy, so static runs can use it."""
+
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from int8doctor.config import Settings
+from int8doctor.errors import InputError
+from int8doctor.records.preprocessing import PRESETS
+from int8doctor.records.samples import InputSpec, Preprocessing
+from int8doctor.wording import listed
+
+_DIMENSIONS = re.compile(r"[1-9][0-9]{0,11}(?:[xX][1-9][0-9]{0,11})*")
+_LOADER = re.compile(r"(.+\.py):(\w+)")
+
+
+def declared_preprocessing(settings: Settings) -> Preprocessing | None:
+    """None when no normalization is declared; --bgr alone declares none."""
+    if settings.preprocess:
+        if settings.mean or settings.std:
+            raise InputError("--preprocess already sets the mean and std; give it or --mean and --std")
+        preset = PRESETS[settings.preprocess]
+        return in_bgr(preset) if settings.bgr else preset
+    if not (settings.mean or settings.std):
+        return None
+    mean, std = settings.mean or (0.0,), settings.std or (1.0,)
+    for flag, values in (("--mean", mean), ("--std", std)):
+        if len(values) not in (1, 3) or not all(map(math.isfinite, values)):
+            raise InputError(
+                f"{flag} is {_joined(values)}; give one finite number, or one for each of 3 channels"
+            )
+    if min(std) <= 0:
+        raise InputError(f"--std is {_joined(std)}, but pixels are divided by it; give positive numbers")
+    unit = 255 if all(abs(value) <= 1 for value in (*mean, *std)) else 1
+    pixels = f"{'0..1' if unit == 255 else '0..255'} {'BGR ' if settings.bgr else ''}pixels"
+    return Preprocessing(
+        f"mean {_joined(mean)} and std {_joined(std)} on {pixels}",
+        mean=tuple(value * unit for value in mean) * (3 // len(mean)),
+        std=tuple(value * unit for value in std) * (3 // len(std)),
+        bgr=settings.bgr,
+    )
+
+
+def in_bgr(preprocessing: Preprocessing) -> Preprocessing:
+    """The same preprocessing for a model that reads BGR. Each colour keeps its own mean and std."""
+    if preprocessing.bgr:
+        return preprocessing
+    return Preprocessing(
+        f"{preprocessing.description} in BGR", preprocessing.mean[::-1], preprocessing.std[::-1], bgr=True
+    )
+
+
+def _joined(values: Sequence[float]) -> str:
+    return ",".join(f"{value:g}" for value in values)
+
+
+def declared_shapes(settings: Settings, inputs: Sequence[InputSpec]) -> tuple[InputSpec, ...]:
+    """The inputs with --shape applied. Like trtexec, one option may list several, with quoted names."""
+    specs = {spec.name: spec for spec in inputs}
+    for option in (part for shapes in settings.shape for part in re.split(r"(?<=[0-9]),(?=.*:)", shapes)):
+        name, colon, dimensions = option.strip().rpartition(":")
+        if not _DIMENSIONS.fullmatch(dimensions) or not (colon or len(specs) == 1):
+            raise InputError(
+                f"--shape {option} is not a name and positive sizes; write it as NAME:1x3x640x640"
+            )
+        name = name.strip("'\"") if colon else inputs[0].name
+        if name not in specs:
+            raise InputError(
+                f"--shape names `{name}`, which is no input of the model; use {listed(specs, 8)}"
+            )
+        shape = tuple(int(size) for size in dimensions.lower().split("x"))
+        if not fits(shape, specs[name].shape):
+            raise InputError(
+                f"--shape gives `{name}` the shape {shape_text(shape)}, but it is "
+                f"{shape_text(specs[name].shape)}; keep its rank and set only the axes marked ?"
+            )
+        specs[name] = replace(specs[name], shape=shape)
+    return tuple(specs.values())
+
+
+def fits(shape: Sequence[int], wanted: Sequence[int | None] | None) -> bool:
+    if wanted is None:
+        return True
+    return len(shape) == len(wanted) and all(w in (None, s) for s, w in zip(shape, wanted, strict=True))
+
+
+def shape_text(shape: Sequence[int | None] | None) -> str:
+    return "of any shape" if shape is None else f"[{','.join('?' if s is None else str(s) for s in shape)}]"
+
+
+def split_data_path(data: Path) -> tuple[Path, str | None]:
+    """The file or folder behind --data, and the function that `script.py:function` names."""
+    match = _LOADER.fullmatch(data.name)
+    return (data.with_name(match[1]), match[2]) if match else (data, None)

@@ -1,0 +1,136 @@
+"""Recognising what --data points to, and making samples of it."""
+
+import re
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from int8doctor.config import Settings
+from int8doctor.data.arrays import ArraySource, Group, match_keys
+from int8doctor.data.batching import Batching
+from int8doctor.data.declared import split_data_path
+from int8doctor.data.labels import load_labels
+from int8doctor.data.listing import folder_files, is_image, listed_images
+from int8doctor.data.polygraphy_inputs import json_groups, script_groups
+from int8doctor.data.samples import Samples
+from int8doctor.data.stored import NPY_MAGIC, ZIP_MAGIC, Spill, open_npy, open_npz
+from int8doctor.errors import InputError
+from int8doctor.files import open_input
+from int8doctor.records.samples import InputSpec, Preprocessing
+from int8doctor.wording import counted, listed
+
+_FORMATS = "pass .npy, .npz, Polygraphy inputs, a data-loader script, or a folder or UTF-8 list of images"
+_SIGNATURES = {
+    "npy": re.compile(re.escape(NPY_MAGIC)),
+    "npz": re.compile(ZIP_MAGIC + rb"[\x03\x05]"),
+    "json": re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\[\s*[\[\]{]|\{\s*")'),
+    "image": re.compile(rb"\xff\xd8\xff|\x89PNG"),
+    "pickle": re.compile(rb"\x80[\x02-\x05]"),
+    "binary": re.compile(rb".*?[\x00-\x08]", re.DOTALL),
+}
+
+
+def load_samples(
+    inputs: Sequence[InputSpec], settings: Settings, fallback: Preprocessing | None = None
+) -> Samples:
+    """The samples of `settings.data`. `fallback` serves images whose preprocessing is not declared."""
+    if settings.data is None:
+        raise InputError(f"no samples were given with --data; {_FORMATS}")
+    batching = Batching.of(inputs)
+    path, function = split_data_path(settings.data)
+    if path.is_dir():
+        files = folder_files(path)
+        if images := [file for file in files if is_image(file)]:
+            samples = _image_samples(batching, images, settings, fallback)
+        else:
+            samples = _array_samples(
+                batching, path, _file_groups(_array_files(path, files), inputs), settings
+            )
+    elif path.suffix == ".py":
+        groups = script_groups(path, function or "load_data", inputs, Spill())
+        samples = _array_samples(batching, path, groups, settings)
+    elif (kind := _kind(path)) in ("image", "list"):
+        images = [path] if kind == "image" else listed_images(path)
+        samples = _image_samples(batching, images, settings, fallback)
+    else:
+        samples = _array_samples(batching, path, _file_groups([path], inputs), settings)
+    samples.batch(0)  # a fault that all samples share should show before any model is run
+    return samples
+
+
+def _kind(path: Path) -> str:
+    with open_input(path, "data file") as stream:
+        start = stream.read(512)
+    if is_image(path):
+        return "image"
+    return next((kind for kind, signature in _SIGNATURES.items() if signature.match(start)), "list")
+
+
+def _array_files(folder: Path, files: Sequence[Path]) -> list[Path]:
+    for suffixes in ((".npy", ".npz"), (".json",)):
+        if found := [file for file in files if file.suffix.lower() in suffixes]:
+            # Iterations are numbered without padding, so 2 must come before 10.
+            return sorted(found, key=lambda file: re.sub(r"[0-9]+", lambda n: n[0].zfill(20), str(file)))
+    raise InputError(f"the folder {folder.name or folder} holds no images or arrays; {_FORMATS}")
+
+
+def _file_groups(files: Sequence[Path], inputs: Sequence[InputSpec]) -> Generator[Group, None, None]:
+    spill = Spill()
+    for file in files:
+        kind = _kind(file)
+        if kind == "json":
+            yield from json_groups(file, inputs, spill)
+        elif kind == "npz":
+            yield open_npz(file, partial(match_keys, inputs=inputs, origin=file.name), spill)
+        elif kind == "npy":
+            array = open_npy(file, "data file", spill)
+            if len(inputs) > 1:
+                raise InputError(
+                    f"{file.name} holds one array, but the model reads {listed(s.name for s in inputs)}; "
+                    "save an .npz with an array named after each input"
+                )
+            yield {inputs[0].name: array}
+        elif kind == "pickle":
+            raise InputError(f"{file.name} is a pickle, which is never loaded; save it with numpy.save")
+        else:
+            raise InputError(f"{file.name} is in no known format for samples; {_FORMATS}")
+
+
+def _array_samples(
+    batching: Batching, path: Path, groups: Generator[Group, None, None], settings: Settings
+) -> Samples:
+    with closing(groups):
+        source = ArraySource(batching, groups, path.name or "the data folder", settings.max_samples)
+    count = min(source.count, settings.max_samples or source.count)
+    whole = source.exhausted or (path.suffix in (".npy", ".npz") and path.is_file())
+    return Samples(
+        batching,
+        source.read,
+        count,
+        kind="user",
+        describe=lambda shown: f"{counted(shown, 'sample')}, fed as given",
+        labels=load_labels(settings.labels, count, source.count if whole else None)
+        if settings.labels
+        else None,
+        problems=source.problems(),
+    )
+
+
+def _image_samples(
+    batching: Batching, files: Sequence[Path], settings: Settings, fallback: Preprocessing | None
+) -> Samples:
+    from int8doctor.data.images import ImageSource
+
+    source = ImageSource(batching, files, settings, fallback)
+    count = min(len(files), settings.max_samples or len(files))
+    return Samples(
+        batching,
+        source.read,
+        count,
+        kind="user",
+        describe=source.describe,
+        from_images=True,
+        labels=load_labels(settings.labels, count, len(files), files) if settings.labels else None,
+        problems=source.problems(),
+    )
