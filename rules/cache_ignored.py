@@ -1,0 +1,117 @@
+"""A build that did not take its ranges from the cache."""
+
+from collections.abc import Iterator
+
+from int8doctor import Evidence, Finding, Rule
+from int8doctor.records.device import BuildLog, LogEvent
+from int8doctor.records.report import Severity
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    log = evidence.log
+    if log is None:
+        return
+    has_qdq = bool(log.event("explicit-quantization") or (evidence.model and evidence.model.quantized))
+    if finding := (_with_qdq(log) if has_qdq else _with_cache(log)):
+        yield finding
+
+
+def _finding(event: LogEvent, severity: Severity, message: str, help: str, *notes: str) -> Finding:
+    return RULE.finding(message, help, severity=severity, notes=[*notes, f"see line {event.line} of the log"])
+
+
+def _with_qdq(log: BuildLog) -> Finding | None:
+    if offered := log.event("cache-offered"):
+        return _finding(
+            offered,
+            "warning",
+            "the build ignored the cache, because the model has Q/DQ nodes",
+            "drop the cache from this build, or build the float model with it",
+            "one Q/DQ node is enough for TensorRT to take all scales from the model",
+        )
+    return None
+
+
+def _with_cache(log: BuildLog) -> Finding | None:
+    if rejected := log.event("cache-rejected"):
+        return _finding(
+            rejected,
+            "error",
+            "TensorRT rejected the cache's header and did not use its ranges",
+            "make the first line name this TensorRT's version and the calibrator's algorithm; "
+            "`int8doctor inspect CACHE --trt-version X.Y.Z` gives the line",
+            "trtexec accepts only `EntropyCalibration2`, and has only noise to calibrate on"
+            if log.event("trtexec")
+            else "a calibrator that writes its cache may have overwritten the rejected file",
+        )
+    if not_found := log.event("cache-not-found"):
+        return _finding(
+            not_found,
+            "error",
+            "DeepStream found no calibration cache, so the engine is not INT8",
+            "point `int8-calib-file` to a readable cache, then delete the engine file so that it is rebuilt",
+        )
+    offered, reused, calibrated = (
+        log.event(kind) for kind in ("cache-offered", "cache-reused", "calibrated")
+    )
+    if calibrated and not (reused and reused.line > calibrated.line):
+        return _calibrated(log, calibrated, offered is not None and offered.line < calibrated.line)
+    if reused:
+        return _finding(
+            reused,
+            "note",
+            "the build reused an existing cache and did not calibrate",
+            "after any change to the model, the samples or the preprocessing, delete the cache first",
+        )
+    if offered and log.event("trtexec") and not log.event("int8-requested"):
+        return _finding(
+            offered, "error", "trtexec ignored the cache, because INT8 was not enabled", "add `--int8`"
+        )
+    if offered and (unused := log.event("no-calibrator")):
+        return _finding(
+            unused,
+            "error",
+            "a cache was offered, but the build used no calibrator",
+            "set the calibrator that reads the cache on the builder config, with the INT8 flag",
+        )
+    return None
+
+
+def _calibrated(log: BuildLog, calibrated: LogEvent, offered: bool) -> Finding:
+    if offered and log.event("trtexec"):
+        return _finding(
+            calibrated,
+            "error",
+            "trtexec did not use the `--calib` file and calibrated on random noise",
+            "check the file's path and header; trtexec reads a cache but never writes one",
+        )
+    if offered:
+        return _finding(
+            calibrated,
+            "warning",
+            "TensorRT calibrated again although a cache was offered",
+            "check that the cache's header suits this TensorRT and calibrator, and inspect the new cache",
+            "the cache file may have been overwritten",
+        )
+    return _finding(
+        calibrated,
+        "note",
+        "the build calibrated afresh and read no cache",
+        "inspect the cache that this build wrote; if it should have read one, check the cache's path",
+    )
+
+
+RULE = Rule(
+    name="cache-ignored",
+    severity="error",
+    summary="the build did not use the calibration cache",
+    needs=("log",),
+    check=check,
+    detects="A build log in which the cache was rejected, was not found, or went unused. A first "
+    "calibration and a reused cache each get a note, so that you know where the engine's ranges came from.",
+    why="The engine then holds other ranges than the file that you inspect. trtexec calibrates on noise "
+    "when it cannot use its `--calib` file, and DeepStream switches to FP16. Neither stops the build.",
+    remedy="Correct the cache's path or header and build again. The log should then say `Generated "
+    "calibration scales using calibration cache`.",
+    rank=26,
+)
