@@ -140,6 +140,6 @@ class ArraySource:
         if not spec.is_float and (changed := cast != values).any():
             raise InputError(
                 f"sample {index} of {self._origin} holds {values[changed].flat[0]:g}, which the {spec.dtype} "
-                f"input `{spec.name}` cannot take; save the samples as {spec.dtype}, as the deployment feeds them"
+                f"input `{spec.name}` cannot take; save the samples as {spec.dtype}, as deployed"
             )
         return cast

@@ -9,7 +9,9 @@ from typing import NamedTuple
 from int8doctor.errors import InputError
 from int8doctor.files import read_text
 
-_CLASS_INDEX = re.compile(r"\+?([0-9]{1,9})(?:[.,]0{1,2}|\.0{4,})?|([0-9]\.[0-9]+e\+0[0-8])", re.IGNORECASE)
+_CLASS_INDEX = re.compile(
+    r"\+?([0-9]{1,9})(?:[.,]0{1,2}|\.0{4,})?|([0-9](?:\.[0-9]+)?e\+0[0-8])", re.IGNORECASE
+)
 _NUMBER = re.compile(r"[-+]?[0-9][0-9.,]*(?:e[-+]?[0-9]+)?", re.IGNORECASE)
 _LABEL_HEADING = re.compile(
     r"(?:labels?|class(?:es)?|targets?|category|y|gt)(?:[ _]?(?:id|idx|index))?", re.I
@@ -56,6 +58,9 @@ def _rows(text: str, file: str) -> list[_Row]:
         for number, line in enumerate(text.splitlines(), start=1)
         if line.strip(' \t,;"') and not line.lstrip().startswith(("#", "sep="))
     }
+    # Spreadsheets often have a title above the header.
+    header = next((n for n, line in list(lines.items())[:5] if _names_both_columns(line)), 0)
+    lines = {number: line for number, line in lines.items() if number >= header}
     # A file name may hold a separator, but only the real one is on every line.
     separator = next(
         (s for s in "\t;,|" if lines and all(s in line.strip(" ") for line in lines.values())), None
@@ -74,6 +79,11 @@ def _rows(text: str, file: str) -> list[_Row]:
         plain = next((n for n in lines if n not in mixed), mixed[-1])
         raise InputError(f"lines {plain} and {mixed[0]} of {file} have different separators; {_LAYOUT}")
     return rows
+
+
+def _names_both_columns(line: str) -> bool:
+    cells = [cell.strip(' "') for cell in re.split(r"[\t;,|]", line)]
+    return all(_headed(cells, pattern) is not None for pattern in (_FILE_HEADING, _LABEL_HEADING))
 
 
 def _split_csv(lines: Sequence[str], separator: str, file: str) -> list[list[str]]:
