@@ -1,0 +1,1 @@
+"""The model and samples that `int8doctor demo` runs on."""
