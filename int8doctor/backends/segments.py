@@ -1,0 +1,125 @@
+"""The network as one session per fused group, so that a change is rerun only from where it enters."""
+
+import heapq
+from collections import ChainMap, defaultdict
+from collections.abc import Iterator
+from threading import Lock
+
+from int8doctor.backends.sessions import Session
+from int8doctor.backends.whole import as_output
+from int8doctor.graph.assemble import assemble, constants_read, typed
+from int8doctor.graph.groups import Group
+from int8doctor.graph.network import Array, Network, Node, Tensors, fresh_name
+from int8doctor.graph.placement import Layout
+from int8doctor.graph.plan import Plan, Quantizer
+
+_FLOAT = Plan()
+_CAPTURED = "<subgraph>"
+"""A reader that no plan rounds for."""
+
+
+class _Segment:
+    """A group, with the shape and constant nodes that it needs. Rounding happens outside it."""
+
+    def __init__(self, group: Group, network: Network, boundaries: frozenset[str], provider: str) -> None:
+        self.group, self._network, self._provider = group, network, provider
+        self.ports: dict[str, tuple[str, str]] = {}
+        """By the session's input name, the tensor to feed and the node that reads it."""
+        self._nodes = [self._through_ports(n, boundaries) for n in self._with_helpers(boundaries)]
+        self._sessions: dict[tuple[bool, int], tuple[Session, Array | None]] = {}
+        self._lock = Lock()
+
+    def _with_helpers(self, boundaries: frozenset[str]) -> tuple[Node, ...]:
+        last = self.group.nodes[-1]
+        return (*self._network.ancestors(last.reads, boundaries), last)
+
+    def _through_ports(self, node: Node, boundaries: frozenset[str]) -> Node:
+        """Each reader gets its own input, since a plan may round a tensor for one and not another."""
+        self.ports |= {name: (name, _CAPTURED) for name in node.captured if name in boundaries}
+        inputs = list(node.inputs)
+        for index, name in enumerate(inputs):
+            if name in boundaries:
+                inputs[index] = fresh_name(f"{name} as read by {node.id}", set(self.ports))
+                self.ports[inputs[index]] = name, node.id
+        return node.rewired(inputs)
+
+    def run(self, feed: Tensors, plan: Plan) -> dict[str, Array]:
+        head = self.group.head
+        given = plan.weights.get(head.id)
+        key = head.id in plan.weights, id(given)
+        with self._lock:
+            if key not in self._sessions:
+                # Holding `given` keeps its id from being reused.
+                self._sessions[key] = self._session(feed, plan), given
+        return self._sessions[key][0].run(feed)
+
+    def _session(self, feed: Tensors, plan: Plan) -> Session:
+        network, head = self._network, self.group.head
+        constants = constants_read((name for node in self._nodes for name in node.reads), network.constants)
+        if head.id in plan.weights:
+            constants[head.inputs[1]] = plan.rounded_weights(network, head)
+        inputs = [typed(name, values.dtype, [None] * values.ndim) for name, values in feed.items()]
+        protos = [node.proto for node in self._nodes]
+        for proto in protos:
+            proto.name = network.layer_names[network.producer[next(filter(None, proto.output))]]
+        return Session(assemble(network, protos, inputs, self.group.outputs, constants), self._provider)
+
+
+class Segments:
+    """Safe to use from several threads."""
+
+    def __init__(self, layout: Layout, provider: str) -> None:
+        network = self._network = layout.network
+        written = (name for group in layout.groups for name in group.outputs)
+        boundaries = frozenset((*written, *(spec.name for spec in network.inputs)))
+        self._segments = [_Segment(group, network, boundaries, provider) for group in layout.groups]
+        self._index = {group.head.id: index for index, group in enumerate(layout.groups)}
+        self._readers: dict[str, list[int]] = defaultdict(list)
+        for index, segment in enumerate(self._segments):
+            for name in dict.fromkeys(name for name, _ in segment.ports.values()):
+                self._readers[name].append(index)
+
+    def float_pass(self, feed: Tensors) -> dict[str, Array]:
+        """The FP32 value of every tensor between groups."""
+        values = dict(feed)
+        for segment in self._segments:
+            values.update(
+                segment.run({port: values[name] for port, (name, _) in segment.ports.items()}, _FLOAT)
+            )
+        return values
+
+    def rerun(self, plan: Plan, fp32: dict[str, Array]) -> Iterator[tuple[Group, dict[str, Array]]]:
+        """Each group that the plan affects, in order, with its outputs before their own rounding."""
+        pending = {self._index[node] for node in plan.weights if node in self._index}
+        pending.update(index for name in plan.by_tensor for index in self._readers.get(name, ()))
+        queue = sorted(pending)
+        changed: dict[str, Array] = {}
+        values = ChainMap(changed, fp32)
+        rounded: dict[str, dict[Quantizer, Array]] = defaultdict(dict)
+
+        def read(name: str, reader: str) -> Array:
+            quantizer = plan.quantizer(name, reader)
+            if quantizer and quantizer not in rounded[name]:
+                rounded[name][quantizer] = quantizer.round(values[name])
+            return rounded[name][quantizer] if quantizer else values[name]
+
+        while queue:
+            index = heapq.heappop(queue)
+            segment = self._segments[index]
+            outputs = segment.run({port: read(*source) for port, source in segment.ports.items()}, plan)
+            for name, _ in segment.ports.values():
+                if self._readers[name][-1] == index:
+                    changed.pop(name, None)
+                    rounded.pop(name, None)
+            changed.update(outputs)
+            for reader in {r for name in outputs for r in self._readers.get(name, ())} - pending:
+                pending.add(reader)
+                heapq.heappush(queue, reader)
+            yield segment.group, outputs
+
+    def outputs(self, plan: Plan, fp32: dict[str, Array]) -> dict[str, Array]:
+        """The network's outputs under the plan."""
+        results = {name: fp32[name] for name in self._network.outputs if name in fp32}
+        for _, outputs in self.rerun(plan, fp32):
+            results.update((name, values) for name, values in outputs.items() if name in results)
+        return {name: as_output(plan, name, values) for name, values in results.items()}

@@ -1,0 +1,68 @@
+"""The whole network as one session: the fastest way to get its outputs under one plan."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import NodeProto, helper
+
+from int8doctor.backends.sessions import Session
+from int8doctor.graph.assemble import assemble, constants_read, typed
+from int8doctor.graph.network import Array, Network, Tensors, fresh_name
+from int8doctor.graph.plan import NETWORK_OUTPUT, Plan, Quantizer
+
+# Unlike ONNX's own, these Q/DQ operators exist under every opset.
+_QDQ_DOMAIN = "com.microsoft"
+
+
+class WholeRun:
+    """Computes `tensors` as the plan leaves them: before their own rounding, except for outputs."""
+
+    def __init__(self, network: Network, plan: Plan, provider: str, tensors: Sequence[str] = ()) -> None:
+        self._plan = plan
+        self._tensors = tuple(tensors or network.outputs)
+        computed = [name for name in self._tensors if name in network.producer]
+        nodes = network.ancestors(computed)
+        taken = {*network.file_names, *network.producer, *network.constants}
+        protos: list[NodeProto] = []
+        constants: dict[str, Array] = {}
+        rounded: dict[tuple[str, Quantizer], str] = {}
+
+        def add_constant(name: str, values: Array) -> str:
+            name = fresh_name(name, taken)
+            constants[name] = values
+            return name
+
+        def read(name: str, reader: str) -> str:
+            quantizer = plan.quantizer(name, reader)
+            if quantizer is None:
+                return name
+            if (name, quantizer) not in rounded:
+                scale = add_constant(f"{name}_scale", np.asarray(quantizer.step))
+                zero = add_constant(f"{name}_zero", np.asarray(-quantizer.low, np.uint8))
+                steps, result = fresh_name(f"{name}_steps", taken), fresh_name(f"{name}_rounded", taken)
+                for op, source, target in (
+                    ("QuantizeLinear", name, steps),
+                    ("DequantizeLinear", steps, result),
+                ):
+                    protos.append(helper.make_node(op, [source, scale, zero], [target], domain=_QDQ_DOMAIN))
+                rounded[name, quantizer] = result
+            return rounded[name, quantizer]
+
+        for node in nodes:
+            inputs = [read(name, node.id) for name in node.inputs]
+            if node.id in plan.weights:
+                inputs[1] = add_constant(f"{inputs[1]}_rounded", plan.rounded_weights(network, node))
+            constants |= constants_read([*inputs, *node.captured], network.constants)
+            protos.append(node.rewired(inputs).proto)
+            protos[-1].name = network.layer_names[node]
+        specs = [typed(spec.name, spec.dtype, spec.shape) for spec in network.inputs]
+        self._session = Session(assemble(network, protos, specs, computed, constants), provider)
+
+    def __call__(self, feed: Tensors) -> dict[str, Array]:
+        values = {**feed, **self._session.run(feed)}
+        return {name: as_output(self._plan, name, values[name]) for name in self._tensors if name in values}
+
+
+def as_output(plan: Plan, name: str, values: Array) -> Array:
+    quantizer = plan.quantizer(name, NETWORK_OUTPUT)
+    return quantizer.round(values) if quantizer else values
