@@ -9,6 +9,8 @@ Source = Literal["simulated", "tensorrt", "device-outputs"]
 Cause = Literal["range-too-wide", "range-clips", "invalid-scale", "clipping", "rounding", "weights"]
 """The first three are faulty ranges; the others are the largest part of an ordinary layer's error."""
 
+RANGE_FAULTS = ("range-too-wide", "range-clips", "invalid-scale")
+
 DB_LIMIT = 120.0
 """Ratios are held within plus and minus this, so exact and ruined values are both plain numbers."""
 
@@ -51,6 +53,8 @@ class TensorRange(Struct, frozen=True, kw_only=True):
     """The largest FP32 magnitude in the samples; None when it is infinite or NaN."""
     clipped_share: float
     """Of the non-zero values."""
+    fault: Cause | None = None
+    """Set when range and values are grossly apart, whether or not that does harm."""
     histogram: Histogram | None = None
     """Given for suspects."""
 

@@ -23,7 +23,7 @@ class WeightFacts(Struct, frozen=True):
     peak: float
     """The largest magnitude once BatchNorm is folded in."""
     outlier_ratio: float
-    """Peak over root mean square in a typical output channel, on the scale that INT8 gives it."""
+    """In the worst output channel that matters, its peak over the size of three quarters of its weights."""
 
 
 class GroupFacts(Struct, frozen=True, kw_only=True):
@@ -57,6 +57,8 @@ class ModelFacts(Struct, frozen=True, kw_only=True):
     """The share of multiply-accumulates that run in INT8."""
     foreign_entries: tuple[str, ...] = ()
     """Names in the scale file that neither the model nor TensorRT's parser accounts for."""
+    scales_are_foreign: bool = False
+    """So few names agree that the scale file is another model's."""
     qdq_problems: tuple[QdqProblem, ...] = ()
 
     def is_rounded(self, tensor: str) -> bool:

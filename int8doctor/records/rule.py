@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from int8doctor.records.comparison import Comparison
+from int8doctor.records.comparison import Comparison, OutputScore
 from int8doctor.records.device import BuildLog, DeviceRun, Engine, Target
 from int8doctor.records.model import ModelFacts
 from int8doctor.records.report import Finding, Severity
@@ -26,13 +26,14 @@ class Observations(Struct, frozen=True, kw_only=True):
 
     sample_kind: Literal["user", "synthetic"]
     sample_count: int
+    from_images: bool = False
     peaks: dict[str, float]
     """The largest magnitude of each input and of each fused group's outputs."""
     problems: tuple[SampleProblem, ...] = ()
     first_layer_std: float | None = None
     """The mean per-channel deviation after the first convolution and its BatchNorm, for image models."""
-    left_out: tuple[str, ...] = ()
-    """Plugin nodes that onnxruntime cannot run."""
+    other_unit_range_fits: str | None = None
+    """Names the other of 0..1 and -1..1, when the inner ranges fit it far better than the samples."""
     by_batching: tuple[RangeSpread, ...] = ()
     """Entropy ranges under other batch sizes and orders."""
     by_subset: tuple[RangeSpread, ...] = ()
@@ -45,11 +46,15 @@ class Evidence(Struct, frozen=True, kw_only=True):
     scales: ScaleTable | None = None
     scales_input: str | None = None
     """The entry of `scales` that is the network's main input, where that can be told."""
+    scales_overridden: bool = False
+    """A scale file was given for a Q/DQ model; `scales` then holds the model's own."""
     model: ModelFacts | None = None
     preprocessing: Preprocessing | None = None
     """As the user declared it."""
     observations: Observations | None = None
     comparison: Comparison | None = None
+    corrected: tuple[OutputScore, ...] | None = None
+    """Simulated scores once the suspects' faulty ranges are set to their observed peaks."""
     target: Target | None = None
     log: BuildLog | None = None
     engine: Engine | None = None
@@ -57,6 +62,10 @@ class Evidence(Struct, frozen=True, kw_only=True):
     min_score: float | None = None
     max_accuracy_drop: float | None = None
     min_int8_share: float | None = None
+
+    def peak(self, tensor: str) -> float | None:
+        """The largest magnitude that the tensor reached, if it was watched."""
+        return self.observations.peaks.get(tensor) if self.observations else None
 
 
 class Rule(Struct, frozen=True, kw_only=True):
@@ -77,6 +86,8 @@ class Rule(Struct, frozen=True, kw_only=True):
     """Among findings of one severity, lower comes first. Causes rank before their symptoms."""
     explains: tuple[str, ...] = ()
     """Rules whose findings are mere symptoms when this one reports an error, and are folded into it."""
+    stands_alone: Callable[[Evidence], bool] | None = None
+    """When it returns true, this rule's findings are never folded into another's."""
 
     def finding(
         self,

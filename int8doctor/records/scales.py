@@ -7,6 +7,8 @@ from msgspec import Struct
 STEPS = 127
 """INT8 steps between zero and a tensor's range: range = scale * STEPS."""
 
+FP16_MAX = 65504.0
+
 Version = tuple[int, int, int]
 
 
@@ -31,3 +33,8 @@ class ScaleTable(Struct, frozen=True, kw_only=True):
 
 def usable(scale_or_range: float) -> bool:
     return math.isfinite(scale_or_range) and scale_or_range > 0
+
+
+def is_absurd(size: float) -> bool:
+    """A usable range that no trained activation has. Of real ranges, 99.9% are under 2e5."""
+    return usable(size) and not 1e-8 <= size <= 1e6

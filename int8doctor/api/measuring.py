@@ -1,0 +1,90 @@
+"""The part of `inspect` that runs the model."""
+
+from msgspec import structs
+
+from int8doctor.config import Settings
+from int8doctor.diagnose.bench import Bench, NothingToRun, samples_for, spread
+from int8doctor.diagnose.examination import Examination
+from int8doctor.diagnose.layerwise import compare_layers
+from int8doctor.diagnose.normalization import first_layer_std, other_unit_range
+from int8doctor.diagnose.subject import Subject
+from int8doctor.records.comparison import Comparison, OutputScore, SampleSet
+from int8doctor.records.progress import Progress
+from int8doctor.records.report import Skipped
+from int8doctor.records.rule import Evidence, Observations
+from int8doctor.repair.stability import range_spreads
+from int8doctor.repair.suggestions import Adviser, Commands
+from int8doctor.wording import listed
+
+_TRIAL_BATCHES = 16
+
+
+def measure(
+    subject: Subject, evidence: Evidence, settings: Settings, commands: Commands, progress: Progress
+) -> Examination:
+    samples = samples_for(subject, settings)
+    plan = subject.plan if subject.plan.roundings or subject.plan.weights or subject.reference else None
+    trials = spread(len(samples), _TRIAL_BATCHES)
+    try:
+        bench = Bench(subject, samples, settings, progress)
+        bench.keep_outputs(trials)
+        peaks, tallies = bench.survey(plan, range(len(samples)))
+    except NothingToRun as reason:
+        return Examination.not_run(evidence, str(reason))
+    observations = Observations(
+        sample_kind=samples.kind,
+        sample_count=samples.count,
+        from_images=samples.from_images,
+        peaks=peaks,
+        problems=samples.problems(),
+        first_layer_std=first_layer_std(bench),
+        other_unit_range_fits=other_unit_range(bench, peaks),
+    )
+    if plan is None:
+        reason = "the scales put no layer in INT8" if subject.table else "there are no scales to simulate"
+        return Examination.not_run(structs.replace(evidence, observations=observations), reason)
+
+    bench.release_whole_runs()
+    sample_set = SampleSet(samples.kind, samples.count, samples.description)
+    outputs = bench.scorer.scores(tallies)
+    loses_accuracy = any(_falls_short(score, settings) for score in outputs)
+    layerwise = compare_layers(bench, plan, peaks, sample_set, loses_accuracy)
+    comparison = Comparison(
+        source="simulated",
+        samples=sample_set,
+        rounded=tuple(entry.tensor for entry in layerwise.ranges),
+        outputs=outputs,
+        first_divergent=layerwise.first_divergent,
+        suspects=layerwise.suspects,
+        layers=layerwise.layers,
+        ranges=layerwise.ranges,
+        int8_share=round(plan.int8_share(subject.layout.groups), 6),
+        notes=(*subject.notes, *layerwise.notes, *_left_out_notes(bench)),
+    )
+    if samples.kind == "user":
+        by_subset, by_batching = range_spreads(bench, peaks, loses_accuracy)
+        observations = structs.replace(observations, by_subset=by_subset, by_batching=by_batching)
+    bench.release_segments()
+    adviser = Adviser(bench, comparison, peaks, {index: tallies[index] for index in trials})
+    suggestions = adviser.suggest(commands, evidence.target)
+    evidence = structs.replace(
+        evidence, observations=observations, comparison=comparison, corrected=adviser.corrected
+    )
+    skipped = tuple(
+        Skipped("comparison past plugins", note, optional=True) for note in _left_out_notes(bench)
+    )
+    return Examination(evidence, skipped=skipped, suggestions=suggestions)
+
+
+def _falls_short(score: OutputScore, settings: Settings) -> bool:
+    drop = round((score.fp32_accuracy or 0) - (score.int8_accuracy or 0), 6)
+    too_large = settings.max_accuracy_drop is not None and drop > settings.max_accuracy_drop
+    return too_large or score.status in ("fail", "doubtful")
+
+
+def _left_out_notes(bench: Bench) -> list[str]:
+    if not bench.left_out:
+        return []
+    return [
+        f"Left out: {listed(bench.left_out)}, and all that follows. What goes into it is judged as an output."
+    ]

@@ -1,0 +1,71 @@
+"""What a report says of how it was made: file names and digests, never paths."""
+
+import platform
+import shlex
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from int8doctor.config import Settings
+from int8doctor.files import sha256
+from int8doctor.records.report import InputFile, Provenance
+from int8doctor.version import __version__
+
+SAMPLE_OPTIONS = ("data", "preprocess", "mean", "std", "bgr", "resize", "shape", "max_samples")
+_OUTPUT_OPTIONS = ("out", "json", "html", "markdown", "junit", "csv", "anonymize")
+
+
+def file_name(path: Path) -> str:
+    return path.name if path.name not in ("", "..") else path.resolve().name
+
+
+def command_line(words: Iterable[str | Path], settings: Settings, options: Iterable[str]) -> str:
+    """The command, with those of `options` that are not at their defaults."""
+    defaults, arguments = Settings(), ["int8doctor", *map(_argument, words)]
+    for option in options:
+        value, flag = getattr(settings, option), "--" + option.replace("_", "-")
+        if value == getattr(defaults, option):
+            continue
+        if value is True:
+            arguments.append(flag)
+        elif option in ("mean", "std"):
+            arguments.append(f"{flag}={','.join(map(str, value))}")
+        else:
+            for item in value if isinstance(value, tuple) else (value,):
+                arguments += [flag, _argument(item)]
+    return shlex.join(arguments)
+
+
+def _argument(value: object) -> str:
+    if not isinstance(value, Path):
+        return str(value)
+    name = file_name(value)
+    return f"./{name}" if name.startswith("-") else name
+
+
+def provenance(
+    words: Iterable[str | Path],
+    files: Mapping[str, Path | None],
+    settings: Settings,
+    libraries: Iterable[str],
+) -> Provenance:
+    """`libraries` are modules that the run has loaded."""
+    options = (name for name in Settings.__struct_fields__ if name not in _OUTPUT_OPTIONS)
+    versions = {"int8doctor": __version__, "python": platform.python_version()}
+    versions |= {name: sys.modules[name].__version__ for name in libraries if name in sys.modules}
+    given = {**files, **settings.input_files()}
+    return Provenance(
+        command=command_line(words, settings, options),
+        files=tuple(
+            InputFile(role, file_name(path), sha256(_on_disk(path))) for role, path in given.items() if path
+        ),
+        versions=versions,
+    )
+
+
+def _on_disk(path: Path) -> Path:
+    """A data-loader script may be given as `script.py:function`."""
+    return path if path.exists() else path.with_name(path.name.rpartition(":")[0])
+
+
+RUNNING_LIBRARIES = ("numpy", "onnx", "onnxruntime", "polygraphy")

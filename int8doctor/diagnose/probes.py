@@ -1,0 +1,119 @@
+"""Each layer's own error, inherited error and effect on the output, measured on a few samples."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from int8doctor.data.samples import Batch
+from int8doctor.diagnose.bench import Bench
+from int8doctor.diagnose.noise import energy, noise
+from int8doctor.diagnose.scoring import relative_noise
+from int8doctor.graph.groups import Group
+from int8doctor.graph.network import Array, Tensors
+from int8doctor.graph.placement import Layout
+from int8doctor.graph.plan import Plan, Quantizer
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """A fused group or a network input, with the part of a plan that is its own."""
+
+    name: str
+    group: Group | None
+    outputs: tuple[str, ...]
+    own: Plan
+
+    @property
+    def is_quantized(self) -> bool:
+        return bool(self.own.roundings or self.own.weights)
+
+
+def sites_of(layout: Layout, plan: Plan) -> list[Site]:
+    rounded_inputs = (spec.name for spec in layout.network.inputs if spec.name in plan.by_tensor)
+    sites = [Site(name, None, (name,), plan.only([name])) for name in rounded_inputs]
+    return sites + [Site(g.name, g, g.outputs, plan.only(g.outputs, [g.head.id])) for g in layout.groups]
+
+
+@dataclass
+class Errors:
+    """One tensor's energies and counts, summed over samples."""
+
+    signal: float = 0.0
+    local: float = 0.0
+    clipping: float = 0.0
+    rounding: float = 0.0
+    weights: float = 0.0
+    cumulative: float = 0.0
+    nonzero: int = 0
+    clipped: int = 0
+
+    def __add__(self, other: "Errors") -> "Errors":
+        return Errors(**{name: value + getattr(other, name) for name, value in vars(self).items()})
+
+    @property
+    def clipped_share(self) -> float:
+        return self.clipped / self.nonzero if self.nonzero else 0.0
+
+
+def measure_errors(
+    bench: Bench, plan: Plan, sites: Sequence[Site], indices: Sequence[int]
+) -> dict[str, Errors]:
+    segments = bench.segments
+
+    def work(batch: Batch) -> dict[str, Errors]:
+        fp32 = segments.float_pass(batch.feed)
+        errors = {}
+        for site in sites:
+            computed: Tensors = fp32
+            if site.own.weights:
+                _, computed = next(segments.rerun(Plan(weights=site.own.weights), fp32))
+            for name in site.outputs:
+                errors[name] = _local_errors(fp32[name], computed[name], _first_quantizer(plan, name))
+        for _, outputs in segments.rerun(plan, fp32):
+            for name, values in outputs.items():
+                quantizer = _first_quantizer(plan, name)
+                errors[name].cumulative = noise(fp32[name], quantizer.round(values) if quantizer else values)
+        return errors
+
+    totals: dict[str, Errors] = {}
+    for errors in bench.each(work, indices, "Comparing layers"):
+        totals = {name: totals.get(name, Errors()) + added for name, added in errors.items()}
+    return totals
+
+
+def _first_quantizer(plan: Plan, tensor: str) -> Quantizer | None:
+    return plan.by_tensor[tensor][0].quantizer if tensor in plan.by_tensor else None
+
+
+def _local_errors(exact: Array, computed: Array, quantizer: Quantizer | None) -> Errors:
+    """`computed` came from FP32 inputs and rounded weights."""
+    errors = Errors(signal=energy(exact), weights=0.0 if computed is exact else noise(exact, computed))
+    errors.local = errors.weights
+    if quantizer:
+        rounded = quantizer.round(computed)
+        # Within half a step of the range a value is merely rounded.
+        low, high = (quantizer.low - 0.5) * quantizer.step, (quantizer.high + 0.5) * quantizer.step
+        beyond = computed[(computed > high) | (computed < low)]
+        quantization = noise(computed, rounded)
+        errors.clipping = noise(beyond, quantizer.round(beyond))
+        errors.rounding = max(quantization - errors.clipping, 0.0)
+        errors.local = quantization if computed is exact else noise(exact, rounded)
+        errors.clipped, errors.nonzero = beyond.size, int(np.count_nonzero(computed != 0))
+    errors.cumulative = errors.local  # stands for the tensors that nothing upstream disturbs
+    return errors
+
+
+def measure_impacts(bench: Bench, plans: Sequence[Plan], indices: Sequence[int], stage: str) -> Array:
+    """Plans by judges: noise over signal at the output, when each plan alone is applied."""
+    segments, scorer = bench.segments, bench.scorer
+    if not plans:
+        return np.zeros((0, len(scorer.judges)))
+
+    def work(batch: Batch) -> list[Array]:
+        fp32 = segments.float_pass(batch.feed)
+        reference = {name: fp32[name] for name in bench.outputs}
+        return [scorer.tally(batch, reference, segments.outputs(plan, fp32)) for plan in plans]
+
+    by_batch = list(bench.each(work, indices, stage))
+    return np.array([relative_noise(tallies) for tallies in zip(*by_batch, strict=True)])

@@ -1,0 +1,38 @@
+"""Reports as JSON, and back."""
+
+from pathlib import Path
+
+import msgspec
+
+from int8doctor.errors import InputError
+from int8doctor.files import read_text
+from int8doctor.records.repair import DiffReport, FixReport
+from int8doctor.records.report import SCHEMA_VERSION, Report
+
+AnyReport = Report | FixReport | DiffReport
+
+_KINDS: dict[str, type[AnyReport]] = {"inspect": Report, "fix": FixReport, "diff": DiffReport}
+
+
+class _Envelope(msgspec.Struct):
+    schema_version: int
+    kind: str = "inspect"
+
+
+def to_json(report: AnyReport) -> str:
+    return msgspec.json.format(msgspec.json.encode(report), indent=2).decode() + "\n"
+
+
+def load_report(path: Path | str) -> AnyReport:
+    """Read a report or a plan that `--json` or `fix` wrote."""
+    path = Path(path)
+    text = read_text(path, "report")
+    try:
+        envelope = msgspec.json.decode(text, type=_Envelope)
+        if envelope.schema_version > SCHEMA_VERSION or envelope.kind not in _KINDS:
+            raise InputError(f"{path.name} was written by a later int8doctor; upgrade to read it")
+        return msgspec.json.decode(text, type=_KINDS[envelope.kind])
+    except msgspec.DecodeError as error:
+        raise InputError(
+            f"{path.name} is not a whole int8doctor report ({error}); write one with --json"
+        ) from error

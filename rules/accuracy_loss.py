@@ -1,0 +1,84 @@
+from collections.abc import Iterator
+
+from int8doctor import Evidence, Finding, NotChecked, Rule
+from int8doctor.records.comparison import Comparison, OutputScore
+from int8doctor.wording import counted, percent
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    comparison = evidence.comparison
+    assert comparison
+    if comparison.samples.kind == "synthetic":
+        raise NotChecked("accuracy cannot be judged on synthetic samples; give --data")
+    if all(score.status == "not-judged" for score in comparison.outputs):
+        raise NotChecked("the FP32 model finds nothing in these samples, so there is nothing to score")
+    low = [score for score in comparison.outputs if score.status in ("fail", "doubtful")]
+    low.sort(key=lambda score: (score.status != "fail", (score.value or 0) - score.threshold))
+    dropped = [score for score in comparison.outputs if _drop(score) > (evidence.max_accuracy_drop or 0)]
+    messages = [_below_threshold(score) for score in low]
+    is_error = bool(low) and low[0].status == "fail"
+    if dropped and evidence.max_accuracy_drop is not None:
+        is_error = True
+        messages.insert(0, _fallen(dropped[0], evidence.max_accuracy_drop))
+    if not messages:
+        return
+    basis = "simulated" if comparison.source == "simulated" else "measured on the device"
+    suspects = comparison.suspects[:3]
+    yield RULE.finding(
+        f"{messages[0]} ({basis}, {counted(comparison.samples.count, 'sample')})",
+        _advice(comparison, is_error),
+        severity="error" if is_error else "warning",
+        tensors=[suspect.tensor for suspect in comparison.suspects if suspect.tensor],
+        nodes=[node for suspect in comparison.suspects for node in suspect.nodes],
+        notes=[
+            *messages[1:],
+            *(f"{percent(s.impact_share)} of the noise is from `{s.layer}`: {s.evidence}" for s in suspects),
+        ],
+    )
+
+
+def _drop(score: OutputScore) -> float:
+    return round((score.fp32_accuracy or 0) - (score.int8_accuracy or 0), 6)
+
+
+def _below_threshold(score: OutputScore) -> str:
+    low, high = score.interval or (0, 1)
+    return (
+        f"{score.metric} of `{score.name}` is {score.value:.3f} (95% interval {low:.3f} to {high:.3f}), "
+        f"under {score.threshold:g}"
+    )
+
+
+def _fallen(score: OutputScore, limit: float) -> str:
+    return f"accuracy falls from {score.fp32_accuracy:.1%} to {score.int8_accuracy:.1%}, by more than {limit:.1%}"
+
+
+def _advice(comparison: Comparison, is_error: bool) -> str:
+    clipping = sum(suspect.impact_share for suspect in comparison.suspects if suspect.cause == "clipping")
+    start = "" if is_error else "give more samples to be sure; "
+    if clipping > sum(suspect.impact_share for suspect in comparison.suspects) / 2:
+        start += "calibration clips values that matter, so try min-max or least-squares ranges; "
+    return f"{start}`int8doctor fix` tries better ranges, then the fewest layers in FP16, and says if only QAT is left"
+
+
+def stands_alone(evidence: Evidence) -> bool:
+    """When the user set a limit, or when the loss outlives the faulty ranges."""
+    limited = evidence.min_score is not None or evidence.max_accuracy_drop is not None
+    return limited or any(score.status == "fail" for score in evidence.corrected or ())
+
+
+RULE = Rule(
+    name="accuracy-loss",
+    severity="error",
+    summary="INT8 outputs are too far from FP32's for their task.",
+    needs=("comparison",),
+    check=check,
+    rank=45,
+    stands_alone=stands_alone,
+    detects="An output whose task score is under its threshold: an error when the whole 95% interval is, a warning "
+    "when only the estimate is. --min-score and --max-accuracy-drop are strict on the estimate. A loss that another "
+    "error explains becomes a note of that error, unless you set one of those limits.",
+    why="Some networks lose accuracy with nothing broken: entropy calibration clips rare large values that matter, "
+    "or a few layers need more than 8 bits.",
+    remedy="Run `int8doctor fix`. If no small set of float layers is enough, use quantization-aware training.",
+)

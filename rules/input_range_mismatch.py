@@ -1,0 +1,140 @@
+from collections.abc import Iterator
+
+from int8doctor import Evidence, Finding, NotChecked, Rule
+from int8doctor.records.preprocessing import implied_by
+from int8doctor.records.scales import usable
+from int8doctor.wording import number
+
+_HELP = (
+    "give the calibrator exactly the preprocessing that inference uses, delete the cache and calibrate again; "
+    "a cache from the wrong preprocessing is wrong even where it happens to score better"
+)
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    assert evidence.scales
+    model, seen = evidence.model, evidence.observations
+    names = [spec.name for spec in model.inputs if spec.is_float] if model else []
+    if model and not names:
+        return
+    compared = False
+    for name in dict.fromkeys(filter(None, [evidence.scales_input, *names])):
+        size, expected = evidence.scales.range(name), _deployed_peak(evidence, name)
+        if size is not None and usable(size) and expected is not None:
+            compared = True
+            if _differs(evidence, name, size, expected):
+                yield _mismatch(evidence, name, size, expected)
+                return
+    if seen and seen.other_unit_range_fits:
+        yield _wrong_sign(evidence, seen.other_unit_range_fits)
+    elif seen and seen.first_layer_std is not None:
+        yield from _models_opinion(evidence, seen.first_layer_std)
+    elif not compared:
+        raise NotChecked("the input's range has nothing to be compared with; give --data or --preprocess")
+
+
+def _fed_as_arrays(evidence: Evidence) -> bool:
+    seen = evidence.observations
+    return bool(seen and seen.sample_kind == "user" and not seen.from_images)
+
+
+def _deployed_peak(evidence: Evidence, name: str) -> float | None:
+    if _fed_as_arrays(evidence):
+        peak = evidence.peak(name)
+        return peak if peak is not None and usable(peak) else None
+    return evidence.preprocessing.peak if evidence.preprocessing and name == evidence.scales_input else None
+
+
+def _differs(evidence: Evidence, name: str, size: float, expected: float) -> bool:
+    ratio = max(size / expected, expected / size)
+    both_usual = implied_by(size) and implied_by(expected)
+    if not _fed_as_arrays(evidence):
+        return ratio >= RULE.thresholds["between_usual" if both_usual else "from_declared"]
+    # Arrays may have a long tail, which calibrators clip on purpose.
+    measured = evidence.comparison.range_of(name) if evidence.comparison else None
+    is_tail = size < expected and measured is not None and measured.clipped_share < RULE.thresholds["tail"]
+    if both_usual and not is_tail and evidence.model and any(s.image_layout for s in evidence.model.inputs):
+        return ratio >= RULE.thresholds["between_usual"]
+    return bool(measured.fault) if measured else ratio >= RULE.thresholds["from_arrays"]
+
+
+def _described(size: float) -> str:
+    implied = implied_by(size)
+    return f"{number(size)} ({implied.description})" if implied else number(size)
+
+
+def _mismatch(evidence: Evidence, name: str, size: float, expected: float) -> Finding:
+    declared = evidence.preprocessing
+    deployed = f"the samples reach {_described(expected)}"
+    if declared and not _fed_as_arrays(evidence):
+        deployed = f"deployment reaches {number(expected)} ({declared.description})"
+    effect = (
+        f"inputs span only {round(127 * expected / size)} of the 127 steps"
+        if size > expected
+        else f"inputs beyond {number(size)} are clipped"
+    )
+    return RULE.finding(
+        f"calibration used another normalization: `{name}` has range {_described(size)}, but {deployed}",
+        _HELP,
+        tensors=[name],
+        notes=[f"{effect}, and every later range was measured on the wrong values too"],
+    )
+
+
+def _wrong_sign(evidence: Evidence, better: str) -> Finding:
+    return RULE.finding(
+        f"calibration seems to have used another normalization: the inner ranges fit {better} "
+        "far better than they fit these samples",
+        _HELP,
+        severity="warning",
+        tensors=filter(None, [evidence.scales_input]),
+        notes=["0..1 and -1..1 have the same input range, so only the layers behind it tell them apart"],
+    )
+
+
+def _models_opinion(evidence: Evidence, deviation: float) -> Iterator[Finding]:
+    name = evidence.scales_input
+    size = evidence.peak(name) if name else None
+    if name is None or size is None:
+        return
+    # Only a mistake by a factor near 255 shows this way.
+    too_large = deviation > RULE.thresholds["most_deviation"] and size > 50
+    too_small = deviation < RULE.thresholds["least_deviation"] and size < 5
+    if too_large or too_small:
+        yield RULE.finding(
+            f"the model seems to expect {'smaller' if too_large else 'larger'} inputs than the "
+            f"{_described(size)} that `{name}` was calibrated for",
+            "check for a missing or doubled division by 255 in the calibrator, and declare the deployment's "
+            "normalization with --preprocess to settle it",
+            severity="warning",
+            tensors=[name],
+            notes=[
+                f"its first convolution's output has a deviation of {number(deviation)} on such inputs "
+                "(simulated); trained networks have about 0.15 to 2"
+            ],
+        )
+
+
+RULE = Rule(
+    name="input-range-mismatch",
+    severity="error",
+    summary="Calibration and deployment normalize the input differently.",
+    needs=("scales",),
+    check=check,
+    rank=12,
+    explains=("range-too-wide", "range-clips", "calibration-unstable", "accuracy-loss"),
+    thresholds={
+        "between_usual": 1.5,
+        "from_declared": 1.9,
+        "from_arrays": 16,
+        "tail": 0.02,
+        "most_deviation": 7,
+        "least_deviation": 0.015,
+    },
+    detects="An input range that disagrees with the samples or the declared preprocessing, as an error. As a "
+    "warning: a first convolution whose output is far too large or too small on inputs of that range, or inner "
+    "ranges that fit -1..1 where the samples are 0..1, or the reverse.",
+    why="Every range in the cache was measured on the calibrator's inputs. If those were scaled differently, "
+    "values either span a few steps or are clipped, in every layer.",
+    remedy="Share one preprocessing function between calibration and inference, and calibrate again.",
+)

@@ -1,0 +1,31 @@
+from collections.abc import Iterator
+
+from int8doctor import Evidence, Finding, Rule
+from int8doctor.wording import percent
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    model, least = evidence.model, evidence.min_int8_share
+    assert model
+    if least is not None and model.int8_share < least:
+        in_float = sorted(
+            (g for g in model.groups if g.macs and not g.int8), key=lambda g: g.macs, reverse=True
+        )
+        yield RULE.finding(
+            f"{percent(model.int8_share)} of the multiply-accumulates can run in INT8, under {percent(least)}",
+            "give the listed layers ranges, or Q/DQ nodes on both data and weights",
+            nodes=[group.name for group in in_float],
+        )
+
+
+RULE = Rule(
+    name="int8-share-low",
+    severity="error",
+    summary="Less of the work runs in INT8 than --min-int8-share demands.",
+    needs=("model",),
+    check=check,
+    rank=48,
+    detects="A share of multiply-accumulates in INT8 under --min-int8-share. Without that option it is silent.",
+    why="A model that has quietly left INT8 passes every accuracy check, and misses its latency budget.",
+    remedy="Calibrate the layers that lack ranges, or lower the limit.",
+)

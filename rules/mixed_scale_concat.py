@@ -1,0 +1,71 @@
+from collections.abc import Iterator
+
+from int8doctor import Evidence, Finding, NotChecked, Rule
+from int8doctor.records.scales import STEPS, is_absurd, usable
+from int8doctor.wording import number
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    model = evidence.model
+    assert model
+    if evidence.scales is None and evidence.observations is None:
+        raise NotChecked("that takes scales or a run of the model")
+    for name, tensor in model.tensors.items():
+        if tensor.op != "Concat" or tensor.kind != "activation":
+            continue
+        sizes = {part: size for part in tensor.inputs if (size := _size(evidence, part))}
+        if len(sizes) < 2:
+            continue
+        small, large = min(sizes, key=sizes.__getitem__), max(sizes, key=sizes.__getitem__)
+        steps = STEPS * sizes[small] / sizes[large]
+        if steps >= RULE.thresholds["fewest_steps"]:
+            continue
+        yield RULE.finding(
+            f"`{name}` joins values up to {number(sizes[large])} with values up to {number(sizes[small])}, "
+            f"which {'span' if tensor.rounded else 'in INT8 would span'} {steps:.1f} of its {STEPS} steps",
+            f"keep `{tensor.node}` and the layers after it in float"
+            + (
+                "; `int8doctor fix` does"
+                if tensor.rounded
+                else ", as TensorRT usually does; --layer-info checks it"
+            ),
+            severity="error" if tensor.rounded and _does_harm(evidence, name, steps) else "warning",
+            tensors=[name],
+            nodes=model.nodes_of([name]),
+            notes=[f"the large values come from `{large}`, the small ones from `{small}`"],
+        )
+
+
+def _size(evidence: Evidence, tensor: str) -> float | None:
+    """Real samples know best, then calibration. Synthetic ones serve only where calibration left no range."""
+    seen = evidence.observations
+    size = evidence.scales.range(tensor) if evidence.scales else None
+    if seen and (seen.sample_kind == "user" or size is None):
+        size = evidence.peak(tensor)
+    return size if size is not None and usable(size) and not is_absurd(size) else None
+
+
+def _does_harm(evidence: Evidence, tensor: str, steps: float) -> bool:
+    comparison = evidence.comparison
+    if comparison and any(score.status != "not-judged" for score in comparison.outputs):
+        return any(score.status in ("fail", "doubtful") for score in comparison.outputs) and any(
+            suspect.tensor == tensor for suspect in comparison.suspects
+        )
+    return steps < 1
+
+
+RULE = Rule(
+    name="mixed-scale-concat",
+    severity="warning",
+    summary="A Concat gives one scale to values of very different sizes.",
+    needs=("model",),
+    check=check,
+    rank=26,
+    explains=("accuracy-loss",),
+    thresholds={"fewest_steps": 2},
+    detects="A Concat whose smallest input would span under two steps of the shared scale. It is a warning, and an "
+    "error when the result really is rounded and the small values are lost.",
+    why="Detector heads join pixel boxes with scores under 1. With a step of 5 pixels every score becomes zero, "
+    "and nothing is detected, while whole-tensor similarity still looks excellent.",
+    remedy="Leave the head in float, or make boxes and scores separate outputs.",
+)

@@ -1,0 +1,53 @@
+from collections import Counter
+from collections.abc import Iterator
+
+from int8doctor import Evidence, Finding, Rule
+from int8doctor.records.scales import usable
+from int8doctor.wording import number
+
+_HELP = (
+    "calibrate on real samples (`int8doctor calibrate` needs no GPU) and build with `--calib=FILE`, "
+    "or build from a Q/DQ model; such an engine is good only for timing"
+)
+_RELU6 = "6"
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    ranges = [size for size in evidence.scales.ranges().values() if usable(size)] if evidence.scales else []
+    commonest = [(size, n) for size, n in Counter(map(number, ranges)).most_common(2) if size != _RELU6]
+    repeated = [(size, count) for size, count in commonest if count > 1]
+    alike = sum(count for _, count in repeated)
+    if len(ranges) >= RULE.thresholds["fewest_entries"] and alike >= RULE.thresholds["share_alike"] * len(
+        ranges
+    ):
+        sizes = " or ".join(size for size, _ in repeated)
+        yield RULE.finding(f"nothing was calibrated: {alike} of {len(ranges)} ranges are {sizes}", _HELP)
+    elif event := evidence.log.event("placeholder-ranges") if evidence.log else None:
+        yield RULE.finding(
+            "nothing was calibrated: trtexec had no cache and no Q/DQ nodes, so it made the ranges up",
+            _HELP,
+            notes=[f"see line {event.line} of the build log"],
+        )
+
+
+RULE = Rule(
+    name="placeholder-ranges",
+    severity="error",
+    summary="The ranges were made up, not calibrated.",
+    needs=("scales|log",),
+    check=check,
+    rank=8,
+    explains=(
+        "input-range-mismatch",
+        "range-too-wide",
+        "range-clips",
+        "calibration-unstable",
+        "accuracy-loss",
+    ),
+    thresholds={"fewest_entries": 6, "share_alike": 0.95},
+    detects="A scale file in which one or two values make up nearly all entries, or a build log in which "
+    "trtexec set its dummy ranges.",
+    why="`trtexec --int8` without a cache gives every tensor a range of 2 or 4, so that speed can be measured. "
+    "The engine's outputs are meaningless.",
+    remedy="Calibrate on real samples, and pass the cache to the build.",
+)

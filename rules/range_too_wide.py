@@ -1,0 +1,29 @@
+from collections.abc import Iterator
+
+from int8doctor import Evidence, Finding, Rule
+from int8doctor.records.consequence import range_findings
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    return range_findings(
+        RULE, evidence, "far too wide", "look for one extreme sample in the calibration set"
+    )
+
+
+RULE = Rule(
+    name="range-too-wide",
+    severity="error",
+    summary="A range is so wide that values span few INT8 steps.",
+    needs=("comparison",),
+    check=check,
+    rank=24,
+    explains=("accuracy-loss", "calibration-unstable"),
+    thresholds={"harmful_below_db": 20, "worth_a_warning": 16},
+    detects="A rounded tensor whose range is at least 4 times its observed peak (8 times on under 32 samples, 12 "
+    "times on synthetic ones). It is an error when its own noise rivals that of all sound layers together, and "
+    "the output suffers. A range near the peak is never reported, however noisy the layer.",
+    why="INT8 has 127 steps between zero and the range. Values that reach only a few of them lose nearly all "
+    "detail. One outlier in the calibration set is enough under min-max calibration.",
+    remedy="Correct the range with `int8doctor fix`, which keeps the layer in INT8, or move the layers that read "
+    "the tensor to FP16.",
+)

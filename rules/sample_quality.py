@@ -1,0 +1,38 @@
+from collections.abc import Iterator
+
+from int8doctor import Evidence, Finding, Rule
+from int8doctor.wording import counted
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    seen = evidence.observations
+    assert seen
+    for problem in seen.problems:
+        severity = "error" if problem.kind == "not-finite" else None
+        yield RULE.finding(problem.message, problem.help, severity=severity, tensors=[problem.input])
+    if (
+        seen.sample_kind == "user"
+        and evidence.comparison
+        and seen.sample_count < RULE.thresholds["fewest_samples"]
+    ):
+        yield RULE.finding(
+            f"too few samples to judge accuracy: {counted(seen.sample_count, 'sample')}",
+            "give 100 or more, so that a loss of a few points shows",
+        )
+
+
+RULE = Rule(
+    name="sample-quality",
+    severity="warning",
+    summary="The samples cannot be trusted to represent deployment.",
+    needs=("observations",),
+    check=check,
+    rank=3,
+    explains=("accuracy-loss", "fp16-overflow"),
+    thresholds={"fewest_samples": 10},
+    detects="Samples that are float64, all zero, all alike or too few, and images whose preprocessing had to be "
+    "assumed. NaN or infinite values are an error.",
+    why="A comparison on such samples proves little. If calibration used the same loader, they are also the likely "
+    "cause of the fault.",
+    remedy="Mend the loader, and give samples exactly as the deployed model receives them.",
+)

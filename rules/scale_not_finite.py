@@ -1,0 +1,37 @@
+import math
+from collections.abc import Iterator
+
+from int8doctor import Evidence, Finding, Rule
+from int8doctor.records.consequence import grade
+from int8doctor.wording import counted, listed
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    assert evidence.scales
+    scales = evidence.scales.scales
+    if bad := grade(evidence, (name for name, scale in scales.items() if not math.isfinite(scale))):
+        yield RULE.finding(
+            f"infinite or NaN scale on {counted(len(bad.tensors), 'tensor')}: {listed(bad.tensors)}",
+            "look for infinite or NaN values in the calibration batches, delete the cache and calibrate "
+            "again; `int8doctor fix` replaces the ranges from your samples",
+            severity=bad.severity,
+            tensors=bad.tensors,
+            nodes=evidence.model.nodes_of(bad.tensors) if evidence.model else (),
+            notes=[bad.reason],
+        )
+
+
+RULE = Rule(
+    name="scale-not-finite",
+    severity="error",
+    summary="A scale is infinite or NaN.",
+    needs=("scales",),
+    check=check,
+    rank=20,
+    explains=("accuracy-loss",),
+    detects="Infinite and NaN scales. They are an error on a tensor that is rounded, and a warning on other "
+    "activations. Attention masks are left alone. Without a model they are an error only on the input, or "
+    "when over 8% of the entries are zero or not finite.",
+    why="TensorRT writes such scales and builds from them, and the engine then gives wrong outputs.",
+    remedy="Find what put infinity or NaN into the calibration run, delete the cache and calibrate again.",
+)

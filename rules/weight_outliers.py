@@ -1,0 +1,50 @@
+from collections.abc import Iterator
+
+from int8doctor import Evidence, Finding, Rule
+from int8doctor.wording import counted, listed, number
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    model, comparison = evidence.model, evidence.comparison
+    assert model
+    blamed = (
+        {suspect.layer for suspect in comparison.suspects if suspect.cause == "weights"}
+        if comparison
+        else set()
+    )
+    shares = {layer.name: layer.impact_share for layer in comparison.layers} if comparison else {}
+    ratios = {}
+    for group in model.groups:
+        if group.weights is None or (evidence.scales and not group.int8):
+            continue
+        limit = RULE.thresholds["ratio_when_harmful" if group.name in blamed else "ratio"]
+        if group.weights.outlier_ratio >= limit:
+            ratios[group.name] = group.weights.outlier_ratio
+    if ratios:
+        names = sorted(ratios, key=lambda name: (name in blamed, ratios[name]), reverse=True)
+        share = shares.get(names[0])
+        yield RULE.finding(
+            f"outliers set the weight scale of {counted(len(names), 'layer')}: in a channel of {listed(names, 1)}, "
+            f"three quarters of the weights span {number(127 / ratios[names[0]])} of the 127 steps",
+            "keep these layers in FP16, or train with quantization (QAT); no activation range can mend weights",
+            nodes=names,
+            notes=[]
+            if share is None
+            else [f"that layer makes {share:.0%} of the output's noise (simulated)"],
+        )
+
+
+RULE = Rule(
+    name="weight-outliers",
+    severity="warning",
+    summary="A few large weights leave no steps for the rest.",
+    needs=("model",),
+    check=check,
+    rank=60,
+    thresholds={"ratio": 200, "ratio_when_harmful": 20},
+    detects="An output channel whose largest weight dwarfs three quarters of the others. The limit is lower for a "
+    "layer whose weights were measured to harm the output.",
+    why="Each channel's scale comes from its largest weight, and the cache has no say in it. Re-parameterised "
+    "blocks, such as RepVGG's, are known for this.",
+    remedy="Keep the layer in FP16, or use quantization-aware training.",
+)
