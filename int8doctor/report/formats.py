@@ -1,0 +1,31 @@
+"""A report in any file format."""
+
+from typing import Literal, get_args
+
+from int8doctor.errors import InputError
+from int8doctor.records.report import Report
+from int8doctor.report.json import AnyReport, to_json
+from int8doctor.report.junit import to_junit
+from int8doctor.report.markdown import to_markdown
+
+Format = Literal["json", "html", "markdown", "junit", "csv"]
+
+
+def render(report: AnyReport, format: Format) -> str:
+    match format:
+        case "json":
+            return to_json(report)
+        case "markdown":
+            return to_markdown(report)
+        case "junit" if isinstance(report, Report):
+            return to_junit(report)
+        case "html":
+            from int8doctor.report.html.page import to_html  # loads jinja2
+
+            return to_html(report)
+        case "csv":
+            from int8doctor.report.csv import to_csv  # loads pandas
+
+            return to_csv(report)
+    formats = [name for name in get_args(Format) if name != "junit" or isinstance(report, Report)]
+    raise InputError(f"a report of `{report.kind}` has no {format} form; choose one of {', '.join(formats)}")

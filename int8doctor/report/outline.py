@@ -1,0 +1,93 @@
+"""What a report says, in order. The terminal, Markdown and HTML each lay out the same outline."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from int8doctor.records.report import Finding, Verdict
+
+Tone = Literal["plain", "quiet", "good", "warning", "error"]
+
+
+class Paragraph(Struct, frozen=True):
+    text: str
+    """Names are set in backticks."""
+    tone: Tone = "plain"
+
+
+class Cell(Struct, frozen=True):
+    text: str
+    tone: Tone = "plain"
+    value: float | None = None
+    """What a figure sorts by."""
+
+
+class Column(Struct, frozen=True):
+    title: str
+    kind: Literal["name", "text", "figure", "share"] = "figure"
+    detail: bool = False
+    """Shown only where there is room, which is in HTML."""
+
+
+class Table(Struct, frozen=True):
+    columns: tuple[Column, ...]
+    rows: tuple[tuple[Cell, ...], ...]
+    brief_rows: int | None = None
+    """How many rows the terminal and Markdown show."""
+
+    def brief(self) -> "Table":
+        kept = [index for index, column in enumerate(self.columns) if not column.detail]
+        return Table(
+            tuple(self.columns[index] for index in kept),
+            tuple(tuple(row[index] for index in kept) for row in self.rows[: self.brief_rows]),
+        )
+
+    @property
+    def left_out(self) -> str:
+        """What `brief` does not show; empty if it shows all."""
+        more = len(self.rows) - len(self.rows[: self.brief_rows])
+        return f"and {more:,} more in the HTML and JSON reports" if more else ""
+
+
+class Step(Struct, frozen=True):
+    """Something to do, and the text to paste for it."""
+
+    title: str
+    details: tuple[str, ...] = ()
+    command: str | None = None
+    """One line of shell."""
+    script: str | None = None
+    """A file's content, which only HTML has room for."""
+
+
+Block = Paragraph | Table | Step | Finding
+
+
+class Section(Struct, frozen=True):
+    key: str
+    title: str
+    blocks: tuple[Block, ...]
+    basis: str = ""
+    """Whether its figures were simulated or measured, and on what."""
+    detail: bool = False
+    """Shown only in HTML."""
+
+
+class Outline(Struct, frozen=True, kw_only=True):
+    subject: str
+    verdict: Verdict | None
+    headline: str
+    sections: tuple[Section, ...]
+
+    @property
+    def brief_sections(self) -> tuple[Section, ...]:
+        return tuple(section for section in self.sections if not section.detail)
+
+
+def filled(*sections: Section | None) -> tuple[Section, ...]:
+    return tuple(section for section in sections if section and section.blocks)
+
+
+def remarks(notes: Iterable[str]) -> tuple[Paragraph, ...]:
+    return tuple(Paragraph(note, "quiet") for note in notes)

@@ -1,0 +1,216 @@
+"""The outlines of what `fix`, `diff`, `calibrate` and `convert` report."""
+
+import math
+
+from int8doctor.records.repair import Calibration, Conversion, DiffReport, FixReport, RangeDifference
+from int8doctor.report import phrases, score_tables
+from int8doctor.report.outline import (
+    Block,
+    Cell,
+    Column,
+    Outline,
+    Paragraph,
+    Section,
+    Step,
+    Table,
+    filled,
+    remarks,
+)
+from int8doctor.report.phrases import ABSENT, decibel_cell, score_cell, share_cell
+from int8doctor.report.text import capitalized
+from int8doctor.wording import counted, listed, number, percent
+
+_MOST_ROWS = 10
+
+
+def fix_outline(report: FixReport) -> Outline:
+    recipes = tuple(Step(capitalized(r.title), (f"`{r.filename}`",), script=r.text) for r in report.recipes)
+    confirmed = score_tables.scores(report.confirmed)
+    return Outline(
+        subject=phrases.subject(report.provenance),
+        verdict=report.verdict,
+        headline=report.summary,
+        sections=filled(
+            _result(report),
+            Section("confirmed", "Confirmed", confirmed, phrases.SOURCES["tensorrt"]),
+            _changed_ranges(report),
+            _float_layers(report),
+            _trade_off(report),
+            Section("recipes", "Build the engine", recipes, detail=True),
+            _written(report),
+            _notes(report.notes),
+        ),
+    )
+
+
+def _notes(notes: tuple[str, ...]) -> Section:
+    return Section("notes", "Notes", tuple(map(Paragraph, notes)))
+
+
+def _result(report: FixReport) -> Section:
+    share = f"{capitalized(percent(report.int8_share))} of the work runs in INT8"
+    if report.before and report.int8_share != report.int8_share_before:
+        share += f"; it was {percent(report.int8_share_before)}"
+    samples = (
+        counted(report.held_out_samples, "held-out sample")
+        if report.held_out_samples
+        else f"the {counted(report.choice_samples, 'sample')} that the search chose with"
+    )
+    blocks = (*score_tables.before_and_after(report.before, report.after), Paragraph(share + "."))
+    return Section(
+        "outputs", "Before and after" if report.before else "Result", blocks, f"simulated, {samples}"
+    )
+
+
+def _change_cell(ratio: float | None) -> Cell:
+    return Cell(phrases.factor(ratio), value=abs(math.log(ratio))) if ratio else Cell(ABSENT)
+
+
+def _changed_ranges(report: FixReport) -> Section | None:
+    columns = (
+        Column("tensor", "name"),
+        Column("before"),
+        Column("after"),
+        Column("change"),
+        Column("method", "text"),
+    )
+    rows = [
+        (
+            Cell(change.tensor),
+            Cell("none" if change.before is None else number(change.before), value=change.before),
+            Cell(number(change.after), value=change.after),
+            _change_cell(change.after / change.before if change.before and change.before > 0 else None),
+            Cell(change.method, "quiet"),
+        )
+        for change in report.ranges
+    ]
+    rows.sort(key=lambda row: -math.inf if row[3].value is None else -row[3].value)
+    table = Table(columns, tuple(rows), _MOST_ROWS)
+    return Section("ranges", "Changed ranges" if report.before else "Ranges", (table,)) if rows else None
+
+
+def _float_layers(report: FixReport) -> Section | None:
+    fallback = report.fallback
+    if not fallback.layers:
+        return None
+    columns = (Column("layer", "name"), Column("runs in", "text"), Column("work", "share"))
+    rows = tuple(
+        (Cell(f.layer), Cell(f.precision.upper()), share_cell(f.macs_share)) for f in fallback.layers
+    )
+    blocks: list[Block] = [Table(columns, rows, _MOST_ROWS)]
+    if report.minimal:
+        blocks.append(Paragraph("Returning any one of them to INT8 was tried, and missed the goal."))
+    if writers := [node.name for node in fallback.float_writers]:
+        blocks.append(
+            Paragraph(f"{listed(writers)} must write FP32, or these layers would still read rounded values.")
+        )
+    return Section("float-layers", "Layers moved out of INT8", tuple(blocks))
+
+
+def _trade_off(report: FixReport) -> Section | None:
+    if len(report.trade_off) < 2:
+        return None
+    columns = (
+        Column("step", "text"),
+        Column("score"),
+        Column("in INT8"),
+        Column("float layers"),
+        Column("result", "text"),
+    )
+    rows = tuple(
+        (
+            Cell(tried.step),
+            score_cell(tried.score, "good" if tried.score >= report.goal else "plain"),
+            share_cell(tried.int8_share),
+            Cell(str(tried.float_layers), value=tried.float_layers),
+            Cell("chosen" if tried.chosen else "", "good"),
+        )
+        for tried in report.trade_off
+    )
+    blocks = (
+        Table(columns, rows),
+        *remarks([f"The score is {report.metric}, and the goal is {report.goal:.3g}."]),
+    )
+    basis = f"simulated, {counted(report.choice_samples, 'sample')}"
+    return Section("trade-off", "Score against INT8 share", blocks, basis)
+
+
+def _written(report: FixReport) -> Section | None:
+    titles = {recipe.filename: recipe.title for recipe in report.recipes}
+    blocks = (
+        Paragraph(f"`{name}`: {titles[name]}" if name in titles else f"`{name}`") for name in report.written
+    )
+    return Section("written", "Files written", tuple(blocks))
+
+
+def diff_outline(report: DiffReport) -> Outline:
+    counts = [f"{counted(len(report.changed), 'range')} changed and {report.unchanged:,} did not."]
+    if report.uniform_shift:
+        counts.append(
+            f"Most are {phrases.factor(report.uniform_shift)}, which points to other preprocessing."
+        )
+    counts += [
+        f"Only in the {which} file: {listed(names, 5)}."
+        for which, names in (("first", report.lost), ("second", report.added))
+        if names
+    ]
+    files = [file.name for file in report.provenance.files if file.role not in ("model", "data", "labels")]
+    return Outline(
+        subject=" to ".join(files[:2]),
+        verdict=None,
+        headline=report.summary,
+        sections=filled(
+            Section(
+                "outputs",
+                "INT8 against FP32",
+                score_tables.before_and_after(report.before, report.after),
+                "simulated",
+            ),
+            _differences(report),
+            Section("entries", "Entries", tuple(map(Paragraph, counts))),
+            _notes(report.notes),
+        ),
+    )
+
+
+def _differences(report: DiffReport) -> Section | None:
+    if not report.changed:
+        return None
+    by_impact = report.ranked_by == "impact"
+    columns = [Column("tensor", "name"), Column("before"), Column("after"), Column("change")]
+    if by_impact:
+        columns += [Column("impact before"), Column("after")]
+    if with_model := any(entry.rounded is not None for entry in report.changed):
+        columns.append(Column("rounded", "text", detail=by_impact))
+
+    def row(entry: RangeDifference) -> tuple[Cell, ...]:
+        sizes = (Cell(phrases.size(size), value=size) for size in (entry.before, entry.after))
+        cells = [Cell(entry.tensor), *sizes, _change_cell(entry.ratio)]
+        if by_impact:
+            cells += [decibel_cell(entry.before_impact_sqnr_db), decibel_cell(entry.after_impact_sqnr_db)]
+        if with_model:
+            cells.append(Cell("yes") if entry.rounded else Cell("no", "quiet"))
+        return tuple(cells)
+
+    key = ["Impact is the output with only this tensor rounded. Higher dB is cleaner."] if by_impact else []
+    blocks = (Table(tuple(columns), tuple(map(row, report.changed)), _MOST_ROWS), *remarks(key))
+    return Section(
+        "ranges", f"Changed ranges, by {report.ranked_by}", blocks, "simulated" if by_impact else ""
+    )
+
+
+def calibration_outline(result: Calibration) -> Outline:
+    headline = (
+        f"calibrated {counted(len(result.ranges), 'range')} with the {result.method} method on "
+        f"{counted(result.samples, 'sample')}, under the header `{result.header}`"
+    )
+    return Outline(subject="", verdict=None, headline=headline, sections=filled(_notes(result.notes)))
+
+
+def conversion_outline(result: Conversion) -> Outline:
+    headline = (
+        f"converted to a Q/DQ model of opset {result.opset} that rounds {counted(len(result.rounded), 'tensor')} "
+        f"and runs {percent(result.int8_share)} of the work in INT8. Its agreement with the simulation, in "
+        f"onnxruntime, is {phrases.decibels(result.agreement_sqnr_db)}"
+    )
+    return Outline(subject="", verdict=None, headline=headline, sections=filled(_notes(result.notes)))

@@ -1,0 +1,101 @@
+"""The words and figures that every format shares."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from int8doctor.records.comparison import DB_LIMIT, Cause, SampleSet, Source
+from int8doctor.records.report import Finding, Provenance
+from int8doctor.report.outline import Cell, Tone
+from int8doctor.wording import counted, listed, number, percent
+
+ABSENT = "-"
+
+DECIBELS = (
+    "Figures in dB compare signal with noise, so higher is cleaner: at 40 dB the error is 1% of the "
+    "signal, at 20 dB it is 10%, and at 0 dB it is as large as the signal."
+)
+
+CAUSES: dict[Cause, str] = {
+    "range-too-wide": "range too wide",
+    "range-clips": "range too narrow",
+    "invalid-scale": "invalid scale",
+    "clipping": "clipping",
+    "rounding": "rounding",
+    "weights": "weights",
+}
+
+SOURCES: dict[Source, str] = {
+    "simulated": "simulated",
+    "tensorrt": "measured on a TensorRT engine",
+    "device-outputs": "measured on the device",
+}
+
+
+def basis(source: Source, samples: SampleSet) -> str:
+    noun = "synthetic sample" if samples.kind == "synthetic" else "sample"
+    return f"{SOURCES[source]}, {counted(samples.count, noun)}"
+
+
+def subject(provenance: Provenance, joint: str = " with ") -> str:
+    """The model and scale files that a report is about."""
+    files = (file for file in provenance.files if file.role == "model" or file.role.startswith("scales"))
+    return joint.join(file.name for file in files)
+
+
+def tally(findings: Iterable[Finding]) -> str:
+    """'1 error, 2 notes, 1 ignored finding'."""
+    counts = Counter("ignored finding" if f.ignored else f.severity for f in findings)
+    kinds = ("error", "warning", "note", "ignored finding")
+    return ", ".join(counted(counts[kind], kind) for kind in kinds if counts[kind])
+
+
+def standing(finding: Finding) -> str:
+    return f"ignored {finding.severity}" if finding.ignored else finding.severity
+
+
+def is_minor(finding: Finding) -> bool:
+    return finding.ignored or finding.severity == "note"
+
+
+def place(finding: Finding) -> str:
+    """Where a finding is, unless its headline already says so."""
+    for noun, names in (("tensor", finding.tensors), ("node", finding.nodes)):
+        if any(f"`{name}`" not in finding.message for name in names[:3]):
+            return f"{noun}{'s' if len(names) > 1 else ''} {listed(names)}"
+    return ""
+
+
+def finding_lines(finding: Finding) -> list[tuple[str, str]]:
+    """What follows a finding's headline, each line with its label."""
+    lines = [("at", place(finding)), *(("note", note) for note in finding.notes), ("help", finding.help)]
+    return [(label, text) for label, text in lines if text]
+
+
+def decibels(value: float | None) -> str:
+    if value is None:
+        return ABSENT
+    return (
+        "exact" if value >= DB_LIMIT else f"{round(value, 1) + 0.0:.1f} dB"
+    )  # adding zero drops a minus from it
+
+
+def size(value: float | None) -> str:
+    return "not finite" if value is None else number(value)
+
+
+def factor(ratio: float) -> str:
+    """'41.7x wider', '3x narrower'."""
+    return f"{number(ratio)}x wider" if ratio >= 1 else f"{number(1 / ratio)}x narrower"
+
+
+def decibel_cell(value: float | None, tone: Tone = "plain") -> Cell:
+    return Cell(decibels(value), tone, value)
+
+
+def share_cell(share: float | None, tone: Tone = "plain") -> Cell:
+    text = ABSENT if share is None else percent(share).replace("under ", "<").replace("over ", ">")
+    return Cell(text, tone, share)
+
+
+def score_cell(value: float | None, tone: Tone = "plain") -> Cell:
+    return Cell(ABSENT if value is None else f"{value:.3f}", tone, value)

@@ -1,0 +1,48 @@
+"""Lines on a console. Names and commands are never broken, so they can be searched for and copied."""
+
+import re
+
+from rich.console import Console
+from rich.text import Text
+
+from int8doctor.report.text import spans, visible
+
+_WIDEST = 110
+_WORD = re.compile(r"\S+")
+
+
+class Screen:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self.width = min(console.width, _WIDEST)
+
+    def literal(self, text: str, style: str = "") -> Text:
+        """Text that is shown as it is, in characters that the console can encode."""
+        encoding = self._console.encoding
+        return Text(visible(text).encode(encoding, "backslashreplace").decode(encoding), style)
+
+    def prose(self, text: str, style: str = "") -> Text:
+        parts = (
+            self.literal(f"`{part}`", "cyan") if named else self.literal(part) for part, named in spans(text)
+        )
+        return Text(style=style).join(parts)
+
+    def line(self, *parts: Text | str) -> None:
+        text = Text.assemble(*parts)
+        text.rstrip()
+        self._console.print(text, soft_wrap=True)
+
+    def wrapped(self, *parts: Text | str, indent: int = 0, hang: int = 0) -> None:
+        """Break between words only; rich would also break inside a long name."""
+        text = Text.assemble(*parts)
+        start = 0
+        margin = indent
+        for word in _WORD.finditer(text.plain):
+            if word.start() > start and margin + text[start : word.end()].cell_len > self.width:
+                self.line(" " * margin, text[start : word.start()])
+                start, margin = word.start(), indent + hang
+        self.line(" " * margin, text[start:])
+
+    def heading(self, title: str, aside: str = "") -> None:
+        self.line()
+        self.wrapped(self.literal(title, "bold"), self.literal(f" ({aside})" if aside else "", "dim"), hang=2)

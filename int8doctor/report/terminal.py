@@ -1,0 +1,103 @@
+"""Results on a terminal, or in a pipe."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from int8doctor.records.report import Finding
+from int8doctor.report import phrases
+from int8doctor.report.outline import Outline, Paragraph, Section, Step, Table
+from int8doctor.report.outlines import Result, outline_of
+from int8doctor.report.screen import Screen
+from int8doctor.report.text import sentence
+
+_STYLES = {"plain": "", "quiet": "dim", "good": "green", "warning": "yellow", "error": "red", "note": "blue"}
+_GAP = "  "
+
+
+def print_result(result: Result, console: Console) -> None:
+    screen, outline = Screen(console), outline_of(result)
+    _print_verdict(outline, screen)
+    for section in outline.brief_sections:
+        _print_section(section, screen)
+
+
+def _print_verdict(outline: Outline, screen: Screen) -> None:
+    if outline.verdict is None:
+        screen.wrapped(screen.prose(sentence(outline.headline), "bold"))
+        indent = 0
+    else:
+        style = "bold green" if outline.verdict == "pass" else "bold red"
+        indent = len(outline.verdict + _GAP)
+        screen.wrapped(
+            Text(outline.verdict.upper(), style), _GAP, screen.prose(outline.headline, "bold"), hang=indent
+        )
+    if outline.subject:
+        screen.wrapped(screen.literal(outline.subject, "dim"), indent=indent)
+
+
+def _print_section(section: Section, screen: Screen) -> None:
+    screen.heading(section.title, section.basis)
+    for index, block in enumerate(section.blocks):
+        if index and isinstance(block, Finding | Step):
+            screen.line()
+        match block:
+            case Paragraph():
+                hang = 2 if section.key in ("skipped", "baseline", "written") else 0
+                screen.wrapped(screen.prose(block.text, _STYLES[block.tone]), indent=2, hang=hang)
+            case Finding():
+                _print_finding(block, screen)
+            case Step():
+                _print_step(index + 1, block, screen)
+            case Table():
+                _print_table(block, screen)
+
+
+def _print_finding(finding: Finding, screen: Screen) -> None:
+    minor = phrases.is_minor(finding)
+    style = "dim" if finding.ignored else f"bold {_STYLES[finding.severity]}"
+    label = screen.literal(f"{phrases.standing(finding)}[{finding.rule}]", style)
+    message = screen.prose(finding.message, "dim" if finding.ignored else "" if minor else "bold")
+    screen.wrapped(label, ": ", message, hang=4)
+    for name, text in () if finding.ignored else phrases.finding_lines(finding):
+        if name == "help" or not minor:
+            lead = Text("at " if name == "at" else f"{name}: ", "green" if name == "help" else "blue")
+            screen.wrapped(lead, screen.prose(text), indent=2, hang=len(lead))
+
+
+def _print_step(position: int, step: Step, screen: Screen) -> None:
+    screen.wrapped(f"{position}. ", screen.prose(step.title, "bold"), indent=2, hang=3)
+    if step.details:
+        screen.wrapped(screen.prose(" ".join(step.details)), indent=5)
+    if step.command:
+        screen.line()
+        screen.line(" " * 5, screen.literal(step.command, "green"))
+
+
+def _print_table(table: Table, screen: Screen) -> None:
+    """A first cell that is too long for its column gets a line of its own, so no name is cut."""
+    brief = table.brief()
+    rows = [
+        [Text(column.title, "dim") for column in brief.columns],
+        *([screen.literal(cell.text, _STYLES[cell.tone]) for cell in row] for row in brief.rows),
+    ]
+    widths = [max(cell.cell_len for cell in column) for column in zip(*rows, strict=True)]
+    room = screen.width - sum(widths[1:]) - len(_GAP) * len(widths)
+    widths[0] = max(len(rows[0][0]), min(widths[0], room))
+    to_left = [column.kind in ("name", "text") for column in brief.columns]
+    for first, *rest in rows:
+        if first.cell_len > widths[0]:
+            screen.wrapped(first, indent=len(_GAP), hang=2)
+            first = Text()
+        screen.line(*_aligned([first, *rest], widths, to_left))
+    if table.left_out:
+        screen.line(_GAP, Text(table.left_out, "dim"))
+
+
+def _aligned(cells: Sequence[Text], widths: Sequence[int], to_left: Sequence[bool]) -> list[Text | str]:
+    parts: list[Text | str] = []
+    for cell, width, left in zip(cells, widths, to_left, strict=True):
+        padding = " " * (width - cell.cell_len)
+        parts += [_GAP, cell, padding] if left else [_GAP, padding, cell]
+    return parts

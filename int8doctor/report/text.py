@@ -1,0 +1,27 @@
+"""Text that holds names from users' files."""
+
+import re
+
+# A backtick inside a name is rarely also at the edge of a word, so that tells the two apart.
+QUOTED = re.compile(r"(?<![^\s(\[])`(.+?)`(?=[.,:;)\]]*(?:\s|$)|'s)", re.DOTALL)
+
+
+def visible(text: str, keep: str = "") -> str:
+    """Control, direction and line-break characters spelled as escapes, so that they cannot act."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else c.encode("unicode_escape").decode() for c in text)
+
+
+def spans(prose: str) -> list[tuple[str, bool]]:
+    """The visible parts of a sentence, each with whether it was set in backticks."""
+    return [(part, index % 2 == 1) for index, part in enumerate(QUOTED.split(visible(prose))) if part]
+
+
+def capitalized(text: str) -> str:
+    # Names of programs keep their case at the start of a sentence.
+    return text if text.startswith(("trtexec", "int8doctor", "onnx")) else text[:1].upper() + text[1:]
+
+
+def sentence(text: str) -> str:
+    return capitalized(text) + ("" if text.endswith((".", "?", "!")) else ".")
