@@ -1,10 +1,26 @@
-"""Find out why a TensorRT INT8 model lost accuracy, and get it back."""
+"""Find out why a TensorRT INT8 model lost accuracy, and get it back.
+
+The functions mirror the commands. They return frozen records, never print, and raise
+`Int8DoctorError`. Only the names in `__all__` are public.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from int8doctor.config import Settings, load_settings
 from int8doctor.errors import InputError, Int8DoctorError
 from int8doctor.records.report import Finding, Report
 from int8doctor.records.rule import Evidence, NotChecked, Rule
 from int8doctor.version import __version__
+
+if TYPE_CHECKING:
+    from int8doctor.api.calibrating import calibrate
+    from int8doctor.api.converting import convert
+    from int8doctor.api.diffing import diff
+    from int8doctor.api.fixing import fix
+    from int8doctor.api.inspecting import inspect
+    from int8doctor.api.rendering import render
+    from int8doctor.report.json import load_report
 
 __all__ = [
     "Evidence",
@@ -16,5 +32,29 @@ __all__ = [
     "Rule",
     "Settings",
     "__version__",
+    "calibrate",
+    "convert",
+    "diff",
+    "fix",
+    "inspect",
+    "load_report",
     "load_settings",
+    "render",
 ]
+
+# Loaded on first use: some of them bring in onnx and onnxruntime.
+_FUNCTIONS = {
+    "calibrate": "api.calibrating",
+    "convert": "api.converting",
+    "diff": "api.diffing",
+    "fix": "api.fixing",
+    "inspect": "api.inspecting",
+    "load_report": "report.json",
+    "render": "api.rendering",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _FUNCTIONS:
+        raise AttributeError(f"module 'int8doctor' has no attribute '{name}'")
+    return getattr(import_module(f"int8doctor.{_FUNCTIONS[name]}"), name)

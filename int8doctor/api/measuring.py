@@ -16,7 +16,9 @@ from int8doctor.repair.stability import range_spreads
 from int8doctor.repair.suggestions import Adviser, Commands
 from int8doctor.wording import listed
 
-_TRIAL_BATCHES = 16
+# A suggested fix is tried on as many batches as this much work allows, within these bounds.
+_TRIAL_MACS = 15e9
+_FEWEST_TRIALS, _MOST_TRIALS = 16, 512
 
 
 def measure(
@@ -24,7 +26,8 @@ def measure(
 ) -> Examination:
     samples = samples_for(subject, settings)
     plan = subject.plan if subject.plan.roundings or subject.plan.weights or subject.reference else None
-    trials = spread(len(samples), _TRIAL_BATCHES)
+    affordable = int(_TRIAL_MACS / max(1, sum(group.macs for group in subject.layout.groups)))
+    trials = spread(len(samples), min(max(affordable, _FEWEST_TRIALS), _MOST_TRIALS))
     try:
         bench = Bench(subject, samples, settings, progress)
         bench.keep_outputs(trials)

@@ -7,10 +7,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from int8doctor.config import Settings
+from int8doctor.data.declared import split_data_path
 from int8doctor.files import sha256
 from int8doctor.records.report import InputFile, Provenance
 from int8doctor.version import __version__
 
+RUNNING_LIBRARIES = ("numpy", "onnx", "onnxruntime", "polygraphy")
 SAMPLE_OPTIONS = ("data", "preprocess", "mean", "std", "bgr", "resize", "shape", "max_samples")
 _OUTPUT_OPTIONS = ("out", "json", "html", "markdown", "junit", "csv", "anonymize")
 
@@ -57,15 +59,9 @@ def provenance(
     return Provenance(
         command=command_line(words, settings, options),
         files=tuple(
-            InputFile(role, file_name(path), sha256(_on_disk(path))) for role, path in given.items() if path
+            InputFile(role, file_name(path), sha256(split_data_path(path)[0]))
+            for role, path in given.items()
+            if path
         ),
         versions=versions,
     )
-
-
-def _on_disk(path: Path) -> Path:
-    """A data-loader script may be given as `script.py:function`."""
-    return path if path.exists() else path.with_name(path.name.rpartition(":")[0])
-
-
-RUNNING_LIBRARIES = ("numpy", "onnx", "onnxruntime", "polygraphy")

@@ -83,9 +83,8 @@ def _is_ignored(finding: Finding, ignores: Sequence[str]) -> bool:
 
 
 def _fold_symptoms(found: list[tuple[Rule, Finding]], evidence: Evidence) -> tuple[Finding, ...]:
-    """A rule's first symptom becomes a note of its cause. An ignored cause hides nothing."""
+    """Symptoms give way to their cause, which notes the accuracy lost. An ignored cause hides nothing."""
     kept: list[tuple[Rule, Finding]] = []
-    noted: set[str] = set()
     for rule, finding in found:
         causes = (
             index
@@ -95,8 +94,7 @@ def _fold_symptoms(found: list[tuple[Rule, Finding]], evidence: Evidence) -> tup
         index = next(causes, None)
         if index is None or finding.ignored or (rule.stands_alone and rule.stands_alone(evidence)):
             kept.append((rule, finding))
-        elif rule.name not in noted and finding.severity != "note":
-            noted.add(rule.name)
+        elif rule.name == "accuracy-loss":
             other, cause = kept[index]
             kept[index] = (
                 other,

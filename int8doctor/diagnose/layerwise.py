@@ -10,7 +10,7 @@ from int8doctor.data.samples import Batch
 from int8doctor.diagnose.bench import Bench, spread
 from int8doctor.diagnose.faults import describe_range, range_fault
 from int8doctor.diagnose.noise import decibels, sqnr_db
-from int8doctor.diagnose.probes import Errors, Site, measure_errors, measure_impacts, sites_of
+from int8doctor.diagnose.probes import MOST_MEASURED, Site, measure_errors, measure_impacts, sites_of
 from int8doctor.graph.network import Array
 from int8doctor.graph.plan import Plan
 from int8doctor.records.comparison import Cause, Histogram, Layer, SampleSet, Suspect, TensorRange
@@ -19,8 +19,6 @@ from int8doctor.wording import counted
 
 _PROBE_BATCHES = 8
 _SCREENING_BATCHES = 2
-_MOST_MEASURED = 150
-"""Impact costs half a pass for each layer, so a deeper network is screened by local error first."""
 _MOST_CONTENDERS = 8
 _MATERIAL = 0.5
 """A faulty range does harm once its noise is this share of all sound layers' noise together."""
@@ -73,23 +71,18 @@ class _Study:
                 self.faults[name] = self.faults.get(name) or fault
 
         self.quantized = [site for site in self.sites if site.is_quantized]
-        by_local_error = sorted(self.quantized, key=lambda s: (not self.faulty(s), -self.local_noise(s)))
+        by_local_error = sorted(
+            self.quantized, key=lambda s: (not self.faulty(s), -s.total(self.errors).relative_noise)
+        )
         self.impacts: dict[Site, Array] = {}
         self.measured_on: dict[Site, Sequence[int]] = {}
         screening = [self.probes[index] for index in spread(len(self.probes), _SCREENING_BATCHES)]
-        self.measure(by_local_error[:_MOST_MEASURED], screening, "Measuring each layer's impact")
+        self.measure(by_local_error[:MOST_MEASURED], screening, "Measuring each layer's impact")
 
     def measure(self, sites: Sequence[Site], batches: Sequence[int], stage: str) -> None:
         impacts = measure_impacts(self.bench, [site.own for site in sites], batches, stage)
         self.impacts.update(zip(sites, impacts, strict=True))
         self.measured_on.update(dict.fromkeys(sites, batches))
-
-    def total(self, site: Site) -> Errors:
-        return sum((self.errors[name] for name in site.outputs), Errors())
-
-    def local_noise(self, site: Site) -> float:
-        total = self.total(site)
-        return total.local / max(total.signal, 1e-30)
 
     def faulty(self, site: Site) -> list[str]:
         return [name for name in site.own.by_tensor if self.faults[name]]
@@ -129,7 +122,7 @@ class _Study:
     def _suspect(self, site: Site, by_weights: bool) -> Suspect:
         tensor: str | None = None
         cause: Cause = "weights"
-        total = self.total(site)
+        total = site.total(self.errors)
         evidence = (
             f"rounding its weights alone leaves {sqnr_db(total.signal, total.weights):.0f} dB at its output"
         )
@@ -158,7 +151,7 @@ class _Study:
         return self.bench.samples.subset(batches).count
 
     def layer(self, site: Site) -> Layer:
-        total, group, measured = self.total(site), site.group, site in self.impacts
+        total, group, measured = site.total(self.errors), site.group, site in self.impacts
 
         def ratio(noise: float) -> float | None:
             return sqnr_db(total.signal, noise) if noise else None

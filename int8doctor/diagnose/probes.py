@@ -1,6 +1,6 @@
 """Each layer's own error, inherited error and effect on the output, measured on a few samples."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,9 @@ from int8doctor.graph.groups import Group
 from int8doctor.graph.network import Array, Tensors
 from int8doctor.graph.placement import Layout
 from int8doctor.graph.plan import Plan, Quantizer
+
+MOST_MEASURED = 150
+"""Impact costs half a pass for each layer, so a deeper network is screened by local error first."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +30,9 @@ class Site:
     @property
     def is_quantized(self) -> bool:
         return bool(self.own.roundings or self.own.weights)
+
+    def total(self, errors: Mapping[str, "Errors"]) -> "Errors":
+        return sum((errors[name] for name in self.outputs), Errors())
 
 
 def sites_of(layout: Layout, plan: Plan) -> list[Site]:
@@ -50,6 +56,10 @@ class Errors:
 
     def __add__(self, other: "Errors") -> "Errors":
         return Errors(**{name: value + getattr(other, name) for name, value in vars(self).items()})
+
+    @property
+    def relative_noise(self) -> float:
+        return self.local / max(self.signal, 1e-30)
 
     @property
     def clipped_share(self) -> float:

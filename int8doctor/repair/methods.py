@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from int8doctor.config import Method
-from int8doctor.graph.network import Array
+from int8doctor.graph.network import Array, Network
 from int8doctor.records.scales import STEPS
 
 BINS = 2048
@@ -78,3 +78,10 @@ def _least_squares_cut(counts: Array) -> int:
     clipping = beyond[2] - 2 * cuts * beyond[1] + cuts**2 * beyond[0]
     rounding = (counts[1:].sum() - beyond[0]) * (cuts / STEPS) ** 2 / 12
     return int(cuts[(clipping + rounding).argmin()])
+
+
+def share_through_pools(network: Network, ranges: dict[str, float]) -> None:
+    """Give a pool's output its input's range, as TensorRT's own caches do and as DLA demands."""
+    for node in network.nodes:
+        if node.op in ("MaxPool", "AveragePool") and node.id in ranges and node.inputs[0] in ranges:
+            ranges[node.id] = ranges[node.inputs[0]]

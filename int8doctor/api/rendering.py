@@ -1,0 +1,15 @@
+"""`render`: a report in any format."""
+
+from int8doctor.report import formats
+from int8doctor.report.json import AnyReport
+
+
+def render(report: AnyReport, format: formats.Format, *, anonymize: bool = False) -> str:
+    """The report as json, html, markdown, junit or csv text. `anonymize` replaces all names."""
+    return formats.render(anonymized(report) if anonymize else report, format)
+
+
+def anonymized(report: AnyReport) -> AnyReport:
+    from int8doctor.report.anonymize import anonymize
+
+    return anonymize(report)

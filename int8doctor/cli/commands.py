@@ -1,0 +1,183 @@
+"""The commands. Each imports what it needs when it runs, so that help stays instant."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+import int8doctor
+from int8doctor.cli.options import FORMATS, PATH, SAMPLES, TARGET, settings_from, with_options
+from int8doctor.errors import InputError
+
+_MODEL = click.argument("model", type=PATH)
+_OPTIONAL_SCALES = click.argument("scales", type=PATH, required=False)
+_OUTPUT = click.option("-o", "--output", type=PATH, required=True, help="The file to write.")
+
+
+@click.command()
+@click.argument("model", type=PATH, required=False)
+@_OPTIONAL_SCALES
+@with_options(
+    *SAMPLES,
+    *("labels", "reference", "task", "static", "log", "layer_info", "device_outputs", "backend"),
+    *TARGET,
+    *(
+        "fail_on",
+        "min_score",
+        "max_accuracy_drop",
+        "min_int8_share",
+        "strict",
+        "baseline",
+        "ignore",
+        "rules_dir",
+    ),
+    *FORMATS,
+    "anonymize",
+)
+def inspect(model: Path | None, scales: Path | None, **flags: Any) -> int:
+    """Diagnose a model and its scales.
+
+    MODEL is a float or Q/DQ ONNX file, and SCALES a calibration cache or another scale table. Either
+    works alone. Exits 0 on a pass, 1 on a failure and 2 on bad input.
+    """
+    from int8doctor.cli.output import check_destinations, deliver, progress_bar
+
+    settings = settings_from(flags)
+    check_destinations(settings, [model, scales])
+    with progress_bar() as progress:
+        report = int8doctor.inspect(model, scales, settings, progress=progress)
+    deliver(report, settings)
+    return int(report.verdict == "fail")
+
+
+@click.command()
+@_MODEL
+@_OPTIONAL_SCALES
+@with_options(
+    "out",
+    *SAMPLES,
+    *("labels", "reference", "task", "min_score", "min_int8_share", "percentile", "fp16", "log", "backend"),
+    *TARGET,
+    *("json", "html", "markdown", "anonymize"),
+)
+def fix(model: Path, scales: Path | None, **flags: Any) -> int:
+    """Find the cheapest repair, and prove it.
+
+    Corrects ranges first, then moves the fewest layers to float. Writes a cache, a Q/DQ model, a plan
+    and recipes into --out. Needs --data. Exits 1 if the goal is out of reach.
+    """
+    from int8doctor.cli.output import check_destinations, deliver, progress_bar
+
+    settings = settings_from(flags, not_from_file=FORMATS)
+    if settings.out is None:
+        raise InputError("`fix` needs a folder to write into; add --out")
+    check_destinations(settings, [model, scales])
+    with progress_bar() as progress:
+        report = int8doctor.fix(model, scales, settings.out, settings, progress=progress)
+    deliver(report, settings)
+    return int(report.verdict == "fail")
+
+
+@click.command()
+@_MODEL
+@_OUTPUT
+@with_options(*SAMPLES, "method", "percentile", "trt_version")
+def calibrate(model: Path, output: Path, **flags: Any) -> None:
+    """Write a TensorRT cache from samples, with no GPU."""
+    from int8doctor.cli.output import Console, print_result, progress_bar
+
+    with progress_bar() as progress:
+        calibration = int8doctor.calibrate(model, output, settings_from(flags), progress=progress)
+    print_result(calibration, Console())
+
+
+@click.command()
+@_MODEL
+@click.argument("scales", type=PATH)
+@_OUTPUT
+@with_options("fp16", *SAMPLES)
+def convert(model: Path, scales: Path, output: Path, **flags: Any) -> None:
+    """Turn a model and its cache into a Q/DQ model.
+
+    TensorRT 11 reads no caches. The result is checked against the simulation before it is written.
+    """
+    from int8doctor.cli.output import Console, print_result, progress_bar
+
+    with progress_bar() as progress:
+        conversion = int8doctor.convert(model, scales, output, settings_from(flags), progress=progress)
+    print_result(conversion, Console())
+
+
+@click.command()
+@click.argument("scales_a", type=PATH)
+@click.argument("scales_b", type=PATH)
+@click.option("--model", type=PATH, help="The float model. With --data, changes are ranked by their effect.")
+@with_options(*SAMPLES, "labels", "task", "json", "html", "markdown", "csv", "anonymize")
+def diff(scales_a: Path, scales_b: Path, model: Path | None, **flags: Any) -> None:
+    """Compare two scale files."""
+    from int8doctor.cli.output import check_destinations, deliver, progress_bar
+
+    settings = settings_from(flags, not_from_file=FORMATS if model else (*FORMATS, "data", "labels"))
+    check_destinations(settings, [scales_a, scales_b, model])
+    with progress_bar() as progress:
+        report = int8doctor.diff(scales_a, scales_b, model, settings, progress=progress)
+    deliver(report, settings)
+
+
+@click.command()
+@click.argument("report", type=PATH)
+@with_options(*FORMATS, "anonymize")
+def render(report: Path, **flags: Any) -> None:
+    """Show a saved JSON report again, in any format."""
+    from int8doctor.cli.output import check_destinations, deliver
+
+    settings = settings_from(flags, not_from_file=FORMATS)
+    check_destinations(settings, [report])
+    deliver(int8doctor.load_report(report), settings)
+
+
+@click.command()
+@click.argument("rule", required=False)
+@with_options("rules_dir")
+def explain(rule: str | None, **flags: Any) -> None:
+    """Explain a rule, or list them all."""
+    from difflib import get_close_matches
+
+    from rich.console import Console
+
+    from int8doctor.diagnose.catalogue import load_rules
+    from int8doctor.report.explain import print_rule, print_rules
+
+    rules = {entry.name: entry for entry in load_rules(settings_from(flags).rules_dir)}
+    if rule is None:
+        print_rules(tuple(rules.values()), Console())
+    elif rule in rules:
+        print_rule(rules[rule], Console())
+    else:
+        guess = "".join(f"did you mean `{name}`? " for name in get_close_matches(rule, rules, 1))
+        raise InputError(f"there is no rule `{rule}`; {guess}`int8doctor explain` lists them")
+
+
+@click.command()
+@click.option("--out", type=PATH, help="Keep the demo's files in this folder. [default: a new temporary one]")
+def demo(out: Path | None) -> None:
+    """Diagnose a real calibration mistake on a small built-in model."""
+    import tempfile
+
+    from int8doctor.api import demo as files
+    from int8doctor.cli.output import deliver
+
+    folder = out or Path(tempfile.mkdtemp(prefix="int8doctor-demo-"))
+    files.write_demo_files(folder)
+    model, cache, data, labels = (
+        folder / n for n in (files.MODEL, files.CACHE, files.VALIDATION, files.LABELS)
+    )
+    click.echo(click.wrap_text(files.STORY) + "\n")
+    settings = int8doctor.Settings(data=data, labels=labels)
+    deliver(int8doctor.inspect(model, cache, settings), settings)
+    command = ["int8doctor", "inspect", model, cache, "--data", data, "--labels", labels]
+    click.echo(f"\nThe same report, from the command line:\n\n{shlex.join(map(str, command))}")
+
+
+COMMANDS = (inspect, fix, calibrate, convert, diff, render, explain, demo)
