@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from int8doctor.records.comparison import RANGE_FAULTS, Comparison, Layer, Suspect
+from int8doctor.records.comparison import Comparison, Layer
 from int8doctor.records.device import DeviceRun
 from int8doctor.records.report import BaselineChanges, Report, ScaleSummary, Suggestion
 from int8doctor.report import phrases, score_tables
@@ -16,12 +16,11 @@ from int8doctor.report.outline import (
     Section,
     Step,
     Table,
-    Tone,
     filled,
     remarks,
 )
 from int8doctor.report.phrases import decibel_cell, score_cell, share_cell
-from int8doctor.report.text import capitalized, sentence
+from int8doctor.report.text import capitalized
 from int8doctor.wording import counted, listed, number, percent
 
 _TOP_LAYERS = 5
@@ -47,6 +46,7 @@ def inspect_outline(report: Report) -> Outline:
             comparison and _outputs(comparison),
             comparison and _first_divergent(comparison),
             comparison and _layers(comparison),
+            comparison and _ranges(comparison),
             Section("fixes", "Suggested fixes", tuple(map(_step, report.suggestions))),
             report.device and _device(report.device),
             report.baseline and _baseline(report.baseline),
@@ -92,19 +92,8 @@ def _outputs(comparison: Comparison) -> Section:
     return Section("outputs", "INT8 against FP32", tuple(blocks), basis)
 
 
-def simulation_basis(comparison: Comparison) -> str:
+def _simulation_basis(comparison: Comparison) -> str:
     return "simulated, synthetic samples" if comparison.samples.kind == "synthetic" else "simulated"
-
-
-def suspect_tone(suspect: Suspect) -> Tone:
-    return "error" if suspect.cause in RANGE_FAULTS else "warning"
-
-
-def suspect_harm(suspect: Suspect) -> str:
-    return (
-        f"Alone it leaves {phrases.decibels(suspect.impact_sqnr_db)} at the output, and makes "
-        f"{percent(suspect.impact_share)} of the noise there."
-    )
 
 
 def _first_divergent(comparison: Comparison) -> Section | None:
@@ -112,10 +101,10 @@ def _first_divergent(comparison: Comparison) -> Section | None:
     if first is None:
         return None
     blocks = (
-        Paragraph(f"`{first.layer}` ({phrases.CAUSES[first.cause]})"),
-        Paragraph(f"{sentence(first.evidence)} {suspect_harm(first)}"),
+        Paragraph(f"`{first.layer}`"),
+        Paragraph(phrases.suspect_case(first)),
     )
-    return Section("first-divergent", "First divergent layer", blocks, simulation_basis(comparison))
+    return Section("first-divergent", "First divergent layer", blocks, _simulation_basis(comparison))
 
 
 def _layers(comparison: Comparison) -> Section | None:
@@ -123,7 +112,7 @@ def _layers(comparison: Comparison) -> Section | None:
 
     def row(position: int, layer: Layer) -> tuple[Cell, ...]:
         suspect = suspects.get(layer.name)
-        tone = suspect_tone(suspect) if suspect else "plain"
+        tone = phrases.suspect_tone(suspect) if suspect else "plain"
         return (
             Cell(layer.name),
             Cell(str(position), "quiet", position),
@@ -156,8 +145,35 @@ def _layers(comparison: Comparison) -> Section | None:
         Table(columns, tuple(row(*pair) for pair in ranked), _TOP_LAYERS),
         *remarks((key, *comparison.notes)),
     )
-    title, basis = "Layers by impact", simulation_basis(comparison)
+    title, basis = "Layers by impact", _simulation_basis(comparison)
     return Section("layers", title, blocks, basis, detail=not suspects) if ranked else None
+
+
+def _ranges(comparison: Comparison) -> Section:
+    columns = (
+        Column("tensor", "name"),
+        Column("calibrated range"),
+        Column("observed peak"),
+        Column("range against peak"),
+        Column("clipped", "share"),
+        Column("fault", "text"),
+    )
+    rows = tuple(
+        (
+            Cell(entry.tensor),
+            phrases.size_cell(entry.range),
+            phrases.size_cell(entry.peak),
+            phrases.factor_cell(entry.range, entry.peak),
+            share_cell(entry.clipped_share),
+            Cell(phrases.CAUSES[entry.fault] if entry.fault else "", "error"),
+        )
+        for entry in sorted(comparison.ranges, key=lambda entry: entry.fault is None)
+    )
+    key = "A range far above the peak wastes INT8 steps, and one far below it clips values."
+    blocks = (Table(columns, rows), *remarks([key])) if rows else ()
+    return Section(
+        "ranges", "Calibrated and observed ranges", blocks, _simulation_basis(comparison), detail=True
+    )
 
 
 def _step(suggestion: Suggestion) -> Step:

@@ -16,7 +16,7 @@ from int8doctor.report.outline import (
     filled,
     remarks,
 )
-from int8doctor.report.phrases import ABSENT, decibel_cell, score_cell, share_cell
+from int8doctor.report.phrases import decibel_cell, score_cell, share_cell
 from int8doctor.report.text import capitalized
 from int8doctor.wording import counted, listed, number, percent
 
@@ -62,10 +62,6 @@ def _result(report: FixReport) -> Section:
     )
 
 
-def _change_cell(ratio: float | None) -> Cell:
-    return Cell(phrases.factor(ratio), value=abs(math.log(ratio))) if ratio else Cell(ABSENT)
-
-
 def _changed_ranges(report: FixReport) -> Section | None:
     columns = (
         Column("tensor", "name"),
@@ -78,13 +74,13 @@ def _changed_ranges(report: FixReport) -> Section | None:
         (
             Cell(change.tensor),
             Cell("none" if change.before is None else number(change.before), value=change.before),
-            Cell(number(change.after), value=change.after),
-            _change_cell(change.after / change.before if change.before and change.before > 0 else None),
+            phrases.size_cell(change.after),
+            phrases.factor_cell(change.after, change.before),
             Cell(change.method, "quiet"),
         )
         for change in report.ranges
     ]
-    rows.sort(key=lambda row: -math.inf if row[3].value is None else -row[3].value)
+    rows.sort(key=lambda row: -math.inf if row[3].value is None else -abs(math.log(row[3].value)))
     table = Table(columns, tuple(rows), _MOST_ROWS)
     return Section("ranges", "Changed ranges" if report.before else "Ranges", (table,)) if rows else None
 
@@ -184,8 +180,8 @@ def _differences(report: DiffReport) -> Section | None:
         columns.append(Column("rounded", "text", detail=by_impact))
 
     def row(entry: RangeDifference) -> tuple[Cell, ...]:
-        sizes = (Cell(phrases.size(size), value=size) for size in (entry.before, entry.after))
-        cells = [Cell(entry.tensor), *sizes, _change_cell(entry.ratio)]
+        sizes = map(phrases.size_cell, (entry.before, entry.after))
+        cells = [Cell(entry.tensor), *sizes, phrases.factor_cell(entry.after, entry.before)]
         if by_impact:
             cells += [decibel_cell(entry.before_impact_sqnr_db), decibel_cell(entry.after_impact_sqnr_db)]
         if with_model:

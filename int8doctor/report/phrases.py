@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from int8doctor.records.comparison import DB_LIMIT, Cause, SampleSet, Source
+from int8doctor.records.comparison import DB_LIMIT, RANGE_FAULTS, Cause, SampleSet, Source, Suspect
 from int8doctor.records.report import Finding, Provenance
 from int8doctor.report.outline import Cell, Tone
+from int8doctor.report.text import sentence
 from int8doctor.wording import counted, listed, number, percent
 
 ABSENT = "-"
@@ -16,8 +17,8 @@ DECIBELS = (
 )
 
 CAUSES: dict[Cause, str] = {
-    "range-too-wide": "range too wide",
-    "range-clips": "range too narrow",
+    "range-too-wide": "too wide",
+    "range-clips": "too narrow",
     "invalid-scale": "invalid scale",
     "clipping": "clipping",
     "rounding": "rounding",
@@ -71,6 +72,17 @@ def finding_lines(finding: Finding) -> list[tuple[str, str]]:
     return [(label, text) for label, text in lines if text]
 
 
+def suspect_tone(suspect: Suspect) -> Tone:
+    return "error" if suspect.cause in RANGE_FAULTS else "warning"
+
+
+def suspect_case(suspect: Suspect) -> str:
+    return (
+        f"{sentence(suspect.evidence)} Alone it leaves {decibels(suspect.impact_sqnr_db)} at the output, "
+        f"and makes {percent(suspect.impact_share)} of the noise there."
+    )
+
+
 def decibels(value: float | None) -> str:
     if value is None:
         return ABSENT
@@ -85,6 +97,8 @@ def size(value: float | None) -> str:
 
 def factor(ratio: float) -> str:
     """'41.7x wider', '3x narrower'."""
+    if abs(ratio - 1) < 0.005:
+        return "equal"
     return f"{number(ratio)}x wider" if ratio >= 1 else f"{number(1 / ratio)}x narrower"
 
 
@@ -99,3 +113,13 @@ def share_cell(share: float | None, tone: Tone = "plain") -> Cell:
 
 def score_cell(value: float | None, tone: Tone = "plain") -> Cell:
     return Cell(ABSENT if value is None else f"{value:.3f}", tone, value)
+
+
+def size_cell(value: float | None) -> Cell:
+    return Cell(size(value), value=value)
+
+
+def factor_cell(new: float | None, old: float | None) -> Cell:
+    if not (new and old and new > 0 and old > 0):
+        return Cell(ABSENT)
+    return Cell(factor(new / old), value=new / old)

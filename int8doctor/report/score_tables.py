@@ -6,7 +6,12 @@ from int8doctor.records.comparison import OutputScore
 from int8doctor.report.outline import Block, Cell, Column, Paragraph, Table, Tone
 from int8doctor.report.phrases import ABSENT, decibel_cell, score_cell
 
-_TONES: dict[str, Tone] = {"pass": "good", "doubtful": "warning", "fail": "error", "not-judged": "quiet"}
+STATUS_TONES: dict[str, Tone] = {
+    "pass": "good",
+    "doubtful": "warning",
+    "fail": "error",
+    "not-judged": "quiet",
+}
 _NAMING = (Column("output", "name"), Column("metric", "text"))
 _MOST_ROWS = 8
 
@@ -15,7 +20,7 @@ def _interval(score: OutputScore) -> Cell:
     return Cell(f"{score.interval[0]:.3f}-{score.interval[1]:.3f}" if score.interval else ABSENT, "quiet")
 
 
-def _worst_first(scores: Sequence[OutputScore]) -> list[OutputScore]:
+def worst_first(scores: Sequence[OutputScore]) -> list[OutputScore]:
     """So that a shortened table never hides a failure."""
     return sorted(scores, key=lambda score: (score.status != "fail", score.status != "doubtful"))
 
@@ -45,13 +50,13 @@ def scores(outputs: Sequence[OutputScore]) -> tuple[Block, ...]:
         (
             Cell(score.name),
             Cell(score.metric),
-            score_cell(score.value, _TONES[score.status]),
+            score_cell(score.value, STATUS_TONES[score.status]),
             _interval(score),
             Cell(f"{score.threshold:g}"),
             decibel_cell(score.sqnr_db),
-            Cell(score.status.replace("-", " "), _TONES[score.status]),
+            Cell(score.status.replace("-", " "), STATUS_TONES[score.status]),
         )
-        for score in _worst_first(outputs)
+        for score in worst_first(outputs)
     )
     return (Table(columns, rows, _MOST_ROWS), *map(_accuracy, filter(_is_labelled, outputs))) if rows else ()
 
@@ -60,14 +65,14 @@ def before_and_after(before: Sequence[OutputScore], after: Sequence[OutputScore]
     if not before or not after:
         return scores(after)
     earlier = {(score.name, score.metric): score for score in before}
-    pairs = [(earlier.get((score.name, score.metric)), score) for score in _worst_first(after)]
+    pairs = [(earlier.get((score.name, score.metric)), score) for score in worst_first(after)]
     columns = (*_NAMING, Column("before"), Column("after"), Column("95% interval"), Column("needs"))
     rows = tuple(
         (
             Cell(new.name),
             Cell(new.metric),
-            score_cell(old.value, _TONES[old.status]) if old else Cell(ABSENT),
-            score_cell(new.value, _TONES[new.status]),
+            score_cell(old.value, STATUS_TONES[old.status]) if old else Cell(ABSENT),
+            score_cell(new.value, STATUS_TONES[new.status]),
             _interval(new),
             Cell(f"{new.threshold:g}"),
         )

@@ -1,0 +1,187 @@
+"""The charts of each kind of report."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from int8doctor.records.comparison import Comparison, Histogram, TensorRange
+from int8doctor.records.repair import DiffReport, FixReport
+from int8doctor.records.scales import STEPS, is_absurd, usable
+from int8doctor.report import phrases
+from int8doctor.report.html.chart import Axis, Chart, Dot, Marker, Shape, linear_axis, log_axis
+from int8doctor.wording import counted, number, percent
+
+_DB_SHOWN = (-20, 60)
+_MOST_STEPS_DRAWN = 32
+
+
+def error_along_network(comparison: Comparison) -> Chart | None:
+    layers = list(enumerate(comparison.layers, 1))
+    suspects = {suspect.layer for suspect in comparison.suspects}
+    cumulative = [(at, db) for at, layer in layers if (db := layer.cumulative_sqnr_db) is not None]
+    dots = [
+        Dot(
+            at,
+            layer.local_sqnr_db,
+            "suspect" if layer.name in suspects else "dot",
+            f"{layer.name}: local {phrases.decibels(layer.local_sqnr_db)}, "
+            f"cumulative {phrases.decibels(layer.cumulative_sqnr_db)}",
+        )
+        for at, layer in layers
+        if layer.local_sqnr_db is not None
+    ]
+    if not dots:
+        return None
+    figures = [db for _, db in cumulative] + [dot.y for dot in dots]
+    low = max(_DB_SHOWN[0], min(0, 10 * math.floor((min(figures) - 2) / 10)))
+    high = min(_DB_SHOWN[1], max(30, 10 * math.ceil((max(figures) + 2) / 10)))
+    first = comparison.first_divergent
+    markers = (
+        Marker(at, "first divergent layer") for at, layer in layers if first and layer.name == first.layer
+    )
+    return Chart(
+        description="Local and cumulative error of each layer, in graph order",
+        x=linear_axis("layer, in graph order", 0.5, len(layers) + 0.5, finest=1),
+        y=linear_axis("signal to noise, dB", low, high, finest=10),
+        shapes=(Shape(tuple(cumulative), "line"),) if cumulative else (),
+        dots=_suspects_on_top(dots),
+        marker=next(markers, None),
+        legend={
+            "dot": "local: this layer's own error",
+            "line": "cumulative: all error so far",
+            "suspect": "suspect",
+        },
+        caption=phrases.DECIBELS,
+    )
+
+
+def _suspects_on_top(dots: Sequence[Dot]) -> tuple[Dot, ...]:
+    return tuple(sorted(dots, key=lambda dot: dot.style != "dot"))
+
+
+def histogram(entry: TensorRange) -> Chart | None:
+    values, size = entry.histogram, entry.range
+    if values is None or values.top <= 0 or not any(values.shares):
+        return None
+    # A range far beyond the values would squeeze them into a sliver, so its steps are drawn instead.
+    fits = size is not None and 0 <= size <= 2 * values.top
+    right = 1.03 * max(values.top, size if size and fits else 0)
+    floor = 10.0 ** math.floor(math.log10(min(filter(None, values.shares))) - 0.3)
+    ticks = tuple((share, f"{100 * share:g}%") for share in (1, 1e-2, 1e-4, 1e-6) if share >= floor)
+    kept_up_to = max(size, 0) if size is not None else values.top
+    shapes = [_bars(values, 0, min(kept_up_to, values.top), "area")]
+    if kept_up_to < values.top:
+        shapes.append(_bars(values, kept_up_to, values.top, "lost"))
+    if size is not None and size > 0 and (steps := int(right / (size / STEPS))) <= _MOST_STEPS_DRAWN:
+        shapes += [Shape(((n * size / STEPS, 0), (n * size / STEPS, 1)), "step") for n in range(1, steps + 1)]
+    if size is None or size < 0:
+        label = f"range is {phrases.size(size)}"
+    else:
+        label = f"range {number(size)}" + ("" if fits else f", {number(size / values.top)}x further →")
+    return Chart(
+        description=f"Magnitudes of {entry.tensor} in FP32, with its calibrated range",
+        x=linear_axis("magnitude in FP32", 0, right),
+        y=Axis("share of non-zero values", floor, 1, ticks, logarithmic=True),
+        shapes=tuple(shapes),
+        marker=Marker(size if size is not None and fits else right, label, drawn=fits),
+        legend={"area": "values", "lost": "clipped", "step": "INT8 steps"},
+    )
+
+
+def _bars(values: Histogram, start: float, end: float, style: str) -> Shape:
+    width = values.top / len(values.shares)
+    points = [(start, 0.0)]
+    for index, share in enumerate(values.shares):
+        left, right = max(index * width, start), min((index + 1) * width, end)
+        if left < right:
+            points += [(left, share), (right, share)]
+    return Shape((*points, (end, 0.0)), style)
+
+
+class _Pair(NamedTuple):
+    """Two sizes of one tensor; None is infinite or NaN."""
+
+    tensor: str
+    x: float | None
+    y: float | None
+    style: str = "dot"
+
+
+def _sizes(pairs: Sequence[_Pair], x_title: str, y_title: str, legend: dict[str, str]) -> Chart | None:
+    ordinary = [
+        size for pair in pairs for size in (pair.x, pair.y) if size and usable(size) and not is_absurd(size)
+    ]
+    if not ordinary:
+        return None
+    x, y = log_axis(x_title, ordinary), log_axis(y_title, ordinary)
+    dots = [
+        Dot(
+            math.inf if pair.x is None else pair.x,
+            math.inf if pair.y is None else pair.y,
+            pair.style,
+            f"{pair.tensor}: {x_title} {phrases.size(pair.x)}, {y_title} {phrases.size(pair.y)}",
+        )
+        for pair in pairs
+    ]
+    beyond = sum(not (x.low <= dot.x <= x.high and y.low <= dot.y <= y.high) for dot in dots)
+    return Chart(
+        description=f"{y_title} against {x_title} for each tensor",
+        x=x,
+        y=y,
+        shapes=(Shape(((x.low, y.low), (x.high, y.high)), "guide"),),
+        dots=_suspects_on_top(dots),
+        legend=legend,
+        caption=f"Drawn at the edge: {counted(beyond, 'tensor')} beyond the axes or with no usable range."
+        if beyond
+        else "",
+    )
+
+
+def ranges_against_peaks(comparison: Comparison) -> Chart | None:
+    suspects = {suspect.tensor for suspect in comparison.suspects}
+    pairs = [
+        _Pair(r.tensor, r.peak, r.range, "suspect" if r.tensor in suspects else "odd" if r.fault else "dot")
+        for r in comparison.ranges
+    ]
+    legend = {
+        "dot": "tensor",
+        "suspect": "suspect",
+        "odd": "far off, little harm",
+        "guide": "range equals peak",
+    }
+    return _sizes(pairs, "observed peak", "calibrated range", legend)
+
+
+def range_changes(report: FixReport | DiffReport) -> Chart | None:
+    changes = report.ranges if isinstance(report, FixReport) else report.changed
+    if len(changes) < 5 or all(change.before is None for change in changes):
+        return None
+    pairs = [_Pair(change.tensor, change.before, change.after) for change in changes]
+    return _sizes(pairs, "range before", "range after", {"dot": "tensor", "guide": "unchanged"})
+
+
+def trade_off(report: FixReport) -> Chart | None:
+    tried = report.trade_off
+    if len(tried) < 2:
+        return None
+    scores = [report.goal, *(candidate.score for candidate in tried)]
+    margin = max(0.01, (max(scores) - min(scores)) / 10)
+    least = 100 * min(0.9, *(candidate.int8_share for candidate in tried))
+    x = linear_axis("work in INT8", least - (100 - least) / 20, 100 + (100 - least) / 20, "%")
+    dots = [
+        Dot(
+            100 * candidate.int8_share,
+            candidate.score,
+            "chosen" if candidate.chosen else "dot",
+            f"{candidate.step}: {candidate.score:.3f} with {percent(candidate.int8_share)} in INT8",
+        )
+        for candidate in tried
+    ]
+    return Chart(
+        description="The score of each candidate against its share of work in INT8",
+        x=x,
+        y=linear_axis(report.metric, min(scores) - margin, min(max(scores), 1) + margin),
+        shapes=(Shape(((x.low, report.goal), (x.high, report.goal)), "guide"),),
+        dots=_suspects_on_top(dots),
+        legend={"dot": "tried", "chosen": "chosen", "guide": "goal"},
+    )
