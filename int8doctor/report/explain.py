@@ -7,6 +7,7 @@ from rich.text import Text
 
 from int8doctor.records.rule import Rule
 from int8doctor.report.screen import Screen
+from int8doctor.report.text import sentence
 
 _EVIDENCE = {
     "scales": "scales",
@@ -22,9 +23,7 @@ _EVIDENCE = {
 
 
 def _facts(rule: Rule) -> list[tuple[str, str]]:
-    needs = (
-        " or ".join(_EVIDENCE.get(field, f"`{field}`") for field in need.split("|")) for need in rule.needs
-    )
+    needs = (" or ".join(_EVIDENCE.get(field, f"`{field}`") for field in need.split("|")) for need in rule.needs)
     facts = {
         "Default severity": rule.severity,
         "Needs": " and ".join(needs),
@@ -44,7 +43,7 @@ def _by_name(rules: Iterable[Rule]) -> list[Rule]:
 
 def print_rule(rule: Rule, console: Console) -> None:
     screen = Screen(console)
-    screen.wrapped(screen.literal(rule.name, "bold"), ": ", screen.prose(rule.summary), hang=2)
+    screen.wrapped(screen.literal(rule.name, "bold"), ": ", screen.prose(sentence(rule.summary)), hang=2)
     for title, text in _sections(rule):
         screen.heading(title)
         for paragraph in text.strip().split("\n\n"):
@@ -59,11 +58,9 @@ def print_rules(rules: Iterable[Rule], console: Console) -> None:
     width = max((len(rule.name) for rule in ordered), default=0) + 2
     for rule in ordered:
         name, severity = screen.literal(rule.name.ljust(width), "bold"), Text(f"{rule.severity:9}", "dim")
-        screen.wrapped(name, severity, screen.prose(rule.summary), hang=width + len(severity))
+        screen.wrapped(name, severity, screen.prose(sentence(rule.summary)), hang=width + len(severity))
     screen.line()
-    screen.wrapped(
-        screen.prose("`int8doctor explain RULE` says what a rule detects and what to do about it.")
-    )
+    screen.wrapped(screen.prose("`int8doctor explain RULE` says what a rule detects and what to do about it."))
 
 
 def catalogue_markdown(rules: Iterable[Rule]) -> str:
@@ -71,19 +68,19 @@ def catalogue_markdown(rules: Iterable[Rule]) -> str:
     lines = [
         "# Rules",
         "",
-        "This page is generated from `rules/`. `int8doctor explain RULE` prints the same text. A finding can "
-        "carry another severity than its rule's default, because severity follows consequence. A rule whose "
-        "evidence is missing is reported as skipped. When a rule reports an error, findings of the rules that "
-        "it accounts for become notes of that error.",
+        "This page is generated from `rules/`. `int8doctor explain RULE` prints the same text. A finding "
+        "can differ from its rule's default severity, because severity follows consequence. A rule whose "
+        "evidence is missing is reported as skipped. When a rule reports an error, findings of the rules "
+        "that it accounts for become notes of that error.",
         "",
         "| Rule | Default severity | Summary |",
         "| --- | --- | --- |",
     ]
     for rule in ordered:
-        summary = rule.summary.replace("|", r"\|")
+        summary = sentence(rule.summary).replace("|", r"\|")
         lines.append(f"| [`{rule.name}`](#{rule.name}) | {rule.severity} | {summary} |")
     for rule in ordered:
-        lines += ["", f"## {rule.name}", "", rule.summary, ""]
+        lines += ["", f"## {rule.name}", "", sentence(rule.summary), ""]
         lines += [f"- {label}: {text}" for label, text in _facts(rule)]
         for title, text in _sections(rule):
             lines += ["", f"**{title}.** {text}"]

@@ -33,6 +33,4 @@ def load_report(path: Path | str) -> AnyReport:
             raise InputError(f"{path.name} was written by a later int8doctor; upgrade to read it")
         return msgspec.json.decode(text, type=_KINDS[envelope.kind])
     except msgspec.DecodeError as error:
-        raise InputError(
-            f"{path.name} is not a whole int8doctor report ({error}); write one with --json"
-        ) from error
+        raise InputError(f"{path.name} is not a whole int8doctor report ({error}); write one with --json") from error

@@ -1,4 +1,4 @@
-"""An `inspect` report as JUnit XML: a test case for each rule, and a failure exactly when the verdict fails."""
+"""An `inspect` report as JUnit XML: a test case for each rule, failing exactly when the verdict does."""
 
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -17,9 +17,7 @@ def to_junit(report: Report) -> str:
         case = _case(suite, rule)
         findings = [finding for finding in report.findings if finding.rule == rule]
         if failures := [finding for finding in findings if finding in failing]:
-            failure = SubElement(
-                case, "failure", type=failures[0].severity, message=visible(failures[0].message)
-            )
+            failure = SubElement(case, "failure", type=failures[0].severity, message=visible(failures[0].message))
             failure.text = _text(findings)
         elif findings:
             SubElement(case, "system-out").text = _text(findings)
@@ -42,7 +40,7 @@ def _case(suite: Element, name: str) -> Element:
 
 
 def _failing(report: Report) -> list[Finding]:
-    """The findings that failed the gate. Its reasons, such as "2 new warnings: ...", name their severities."""
+    """What failed the gate, whose reasons name the severities: "2 new warnings: ..."."""
     kinds = {reason.partition(":")[0].split()[-1].removesuffix("s") for reason in report.verdict_reasons}
     counting = report.baseline.new if report.baseline else report.findings
     return [f for f in counting if report.verdict == "fail" and f.severity in kinds and not f.ignored]

@@ -10,15 +10,14 @@ from int8doctor.report.outline import Block, Paragraph, Section, Step, Table
 from int8doctor.report.outlines import outline_of
 from int8doctor.report.text import sentence, spans, visible
 
-_MARKUP = re.compile(r"[\\`*_\[\]<>&|~$@#]|^[-+=](?=\s)|(?<=:)/(?=/)|(?<=www)\.")
+_MARKUP = re.compile(r"[\\`*\[\]<>&|~$@#]|(?<![^\W_])_|_(?![^\W_])|^[-+=](?=\s)|(?<=:)/(?=/)|(?<=www)\.")
 _LISTS = ("skipped", "baseline", "written", "notes", "entries")
 
 
 def to_markdown(report: AnyReport) -> str:
     outline = outline_of(report)
     title = f"## int8doctor {report.kind}" + (f": {outline.verdict.upper()}" if outline.verdict else "")
-    subject = f"{_code(outline.subject)}: " if outline.subject else ""
-    parts = [title, subject + _prose(sentence(outline.headline))]
+    parts = [title, _prose(sentence(outline.headline)), *filter(None, [_plain(outline.subject)])]
     for section in outline.brief_sections:
         parts += _section(section)
     return "\n\n".join([*parts, *_provenance(report.provenance)]) + "\n"
@@ -104,9 +103,7 @@ def _provenance(provenance: Provenance) -> Iterator[str]:
         return
     yield "<details><summary>How to reproduce this</summary>"
     yield _command(provenance.command)
-    lines = [
-        f"- {_plain(file.role)} {_code(file.name)}, SHA-256 {_code(file.sha256)}" for file in provenance.files
-    ]
+    lines = [f"- {_plain(file.role)} {_code(file.name)}, SHA-256 {_code(file.sha256)}" for file in provenance.files]
     versions = ", ".join(f"{name} {version}" for name, version in provenance.versions.items())
     yield "\n".join([*lines, f"- {_plain(versions)}"])
     yield "</details>"

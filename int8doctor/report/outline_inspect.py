@@ -43,13 +43,10 @@ def inspect_outline(report: Report) -> Outline:
         headline=_headline(report),
         sections=filled(
             *_findings(report),
-            comparison and _outputs(comparison),
-            comparison and _first_divergent(comparison),
-            comparison and _layers(comparison),
-            comparison and _ranges(comparison),
+            *(_compared(comparison) if comparison else ()),
             Section("fixes", "Suggested fixes", tuple(map(_step, report.suggestions))),
-            report.device and _device(report.device),
-            report.baseline and _baseline(report.baseline),
+            _device(report.device) if report.device else None,
+            _baseline(report.baseline) if report.baseline else None,
             Section("scales", "Scales", tuple(_scales(report.scales, comparison))),
             _skipped(report),
         ),
@@ -60,9 +57,9 @@ def _headline(report: Report) -> str:
     if report.verdict_reasons:
         return "; ".join(report.verdict_reasons)
     if all(map(phrases.is_minor, report.findings)):
-        return f"no {'other ' * any(f.ignored for f in report.findings)}errors or warnings in the " + (
-            f"{counted(len(report.checked), 'check')} that ran"
-        )
+        other = "other " if any(finding.ignored for finding in report.findings) else ""
+        limit = "" if report.comparison else "; INT8 was not compared with FP32"
+        return f"no {other}errors or warnings in the {counted(len(report.checked), 'check')} that ran{limit}"
     return f"{phrases.tally(report.findings)}, which this gate lets through"
 
 
@@ -71,8 +68,12 @@ def _findings(report: Report) -> Iterator[Section]:
     if not findings or phrases.is_minor(findings[0]):
         yield Section("findings", "Findings", findings)
         return
-    yield Section("cause", "Most likely cause" if report.verdict == "fail" else "Main concern", findings[:1])
+    yield Section("cause", "Most likely cause" if findings[0].severity == "error" else "Main concern", findings[:1])
     yield Section("findings", "Other findings", findings[1:])
+
+
+def _compared(comparison: Comparison) -> tuple[Section | None, ...]:
+    return _outputs(comparison), _first_divergent(comparison), _layers(comparison), _ranges(comparison)
 
 
 def _outputs(comparison: Comparison) -> Section:
@@ -85,9 +86,7 @@ def _outputs(comparison: Comparison) -> Section:
         blocks.append(Paragraph(warning, "warning"))
     elif comparison.source == "simulated" and comparison.int8_share < 0.5:
         share = percent(comparison.int8_share)
-        blocks.append(
-            Paragraph(f"These scores say little about INT8: {share} of the work runs in it.", "warning")
-        )
+        blocks.append(Paragraph(f"These scores say little about INT8: {share} of the work runs in it.", "warning"))
     basis = phrases.basis(comparison.source, comparison.samples)
     return Section("outputs", "INT8 against FP32", tuple(blocks), basis)
 
@@ -115,33 +114,34 @@ def _layers(comparison: Comparison) -> Section | None:
         tone = phrases.suspect_tone(suspect) if suspect else "plain"
         return (
             Cell(layer.name),
-            Cell(str(position), "quiet", position),
-            Cell(" ".join(dict.fromkeys(layer.ops)), "quiet"),
-            Cell("INT8" if layer.precision == "int8" else "float", "quiet"),
             share_cell(layer.impact_share, tone),
             decibel_cell(layer.impact_sqnr_db),
             decibel_cell(layer.local_sqnr_db),
             decibel_cell(layer.cumulative_sqnr_db),
             Cell(phrases.CAUSES[suspect.cause] if suspect else "", tone),
+            Cell(str(position), "quiet", position),
+            Cell("INT8" if layer.precision == "int8" else "float", "quiet"),
+            Cell(" ".join(dict.fromkeys(layer.ops)), "quiet"),
         )
 
     columns = (
         Column("layer", "name"),
-        Column("order", detail=True),
-        Column("operators", "text", detail=True),
-        Column("runs in", "text", detail=True),
         Column("noise", "share"),
         Column("impact"),
         Column("local"),
         Column("cumulative"),
         Column("cause", "text"),
+        Column("order", detail=True),
+        Column("runs in", "text", detail=True),
+        Column("operators", "text", detail=True),
     )
     ranked = sorted(enumerate(comparison.layers, 1), key=lambda pair: -(pair[1].impact_share or 0))
     key = (
         "Noise is the layer's share of the noise at the output. Impact is the output with only this layer "
-        "in INT8, local is the layer's own error, and cumulative includes all before it. Higher dB is cleaner."
+        "in INT8, local is the layer's own error, and cumulative includes all before it. "
+        "Higher dB is cleaner."
     )
-    blocks = (
+    blocks: tuple[Block, ...] = (
         Table(columns, tuple(row(*pair) for pair in ranked), _TOP_LAYERS),
         *remarks((key, *comparison.notes)),
     )
@@ -150,6 +150,7 @@ def _layers(comparison: Comparison) -> Section | None:
 
 
 def _ranges(comparison: Comparison) -> Section:
+    suspects = {suspect.tensor for suspect in comparison.suspects}
     columns = (
         Column("tensor", "name"),
         Column("calibrated range"),
@@ -167,13 +168,11 @@ def _ranges(comparison: Comparison) -> Section:
             share_cell(entry.clipped_share),
             Cell(phrases.CAUSES[entry.fault] if entry.fault else "", "error"),
         )
-        for entry in sorted(comparison.ranges, key=lambda entry: entry.fault is None)
+        for entry in sorted(comparison.ranges, key=lambda r: (r.tensor not in suspects, r.fault is None))
     )
     key = "A range far above the peak wastes INT8 steps, and one far below it clips values."
-    blocks = (Table(columns, rows), *remarks([key])) if rows else ()
-    return Section(
-        "ranges", "Calibrated and observed ranges", blocks, _simulation_basis(comparison), detail=True
-    )
+    blocks: tuple[Block, ...] = (Table(columns, rows), *remarks([key])) if rows else ()
+    return Section("ranges", "Calibrated and observed ranges", blocks, _simulation_basis(comparison), detail=True)
 
 
 def _step(suggestion: Suggestion) -> Step:
@@ -199,9 +198,7 @@ def _device(device: DeviceRun) -> Section:
         )
         for entry in ranked
     )
-    notes = [
-        "Each is compared with FP32. Outputs come first, then the tensors where the device is most behind."
-    ]
+    notes = ["Each is compared with FP32. Outputs come first, then the tensors where the device is most behind."]
     if device.marking_sqnr_db is not None:
         agreement = phrases.decibels(device.marking_sqnr_db)
         notes.append(f"Builds with inner tensors marked as outputs against the plain build: {agreement}.")
@@ -213,9 +210,7 @@ def _device(device: DeviceRun) -> Section:
 
 def _baseline(changes: BaselineChanges) -> Section:
     blocks: list[Block] = [
-        Paragraph(
-            f"New {phrases.standing(f)} `{f.rule}`: {f.message}", "plain" if phrases.is_minor(f) else "error"
-        )
+        Paragraph(f"New {phrases.standing(f)} `{f.rule}`: {f.message}", "plain" if phrases.is_minor(f) else "error")
         for f in changes.new
     ]
     blocks += [Paragraph(f"Resolved `{f.rule}`: {f.message}", "good") for f in changes.resolved]
@@ -247,7 +242,8 @@ def _scales(scales: ScaleSummary, comparison: Comparison | None) -> Iterator[Par
         yield Paragraph("None were given, and the model holds none.")
         return
     header = f" (`{scales.header}`)" if scales.header else ""
-    text = f"{counted(scales.count, 'entry', 'entries')} from {_FORMATS.get(scales.format, scales.format)}{header}."
+    origin = _FORMATS.get(scales.format, scales.format)
+    text = f"{counted(scales.count, 'entry', 'entries')} from {origin}{header}."
     if scales.input is not None and scales.input_range is not None:
         implied = f", which implies {scales.implied_preprocessing}" if scales.implied_preprocessing else ""
         text += f" The input `{scales.input}` has range {number(scales.input_range)}{implied}."
@@ -263,8 +259,5 @@ def _skipped(report: Report) -> Section:
     by_reason = defaultdict(list)
     for entry in sorted(report.skipped, key=lambda entry: entry.optional):
         by_reason[entry.reason].append(entry.check)
-    blocks = tuple(
-        Paragraph(f"{capitalized(reason)}: {listed(checks, len(checks))}")
-        for reason, checks in by_reason.items()
-    )
+    blocks = tuple(Paragraph(f"{listed(checks, len(checks))}: {reason}") for reason, checks in by_reason.items())
     return Section("skipped", "Not checked", blocks)

@@ -1,7 +1,5 @@
 """The outlines of what `fix`, `diff`, `calibrate` and `convert` report."""
 
-import math
-
 from int8doctor.records.repair import Calibration, Conversion, DiffReport, FixReport, RangeDifference
 from int8doctor.report import phrases, score_tables
 from int8doctor.report.outline import (
@@ -24,7 +22,7 @@ _MOST_ROWS = 10
 
 
 def fix_outline(report: FixReport) -> Outline:
-    recipes = tuple(Step(capitalized(r.title), (f"`{r.filename}`",), script=r.text) for r in report.recipes)
+    recipes = tuple(Step(r.title, (f"`{r.filename}`",), script=r.text) for r in report.recipes)
     confirmed = score_tables.scores(report.confirmed)
     return Outline(
         subject=phrases.subject(report.provenance),
@@ -57,9 +55,7 @@ def _result(report: FixReport) -> Section:
         else f"the {counted(report.choice_samples, 'sample')} that the search chose with"
     )
     blocks = (*score_tables.before_and_after(report.before, report.after), Paragraph(share + "."))
-    return Section(
-        "outputs", "Before and after" if report.before else "Result", blocks, f"simulated, {samples}"
-    )
+    return Section("outputs", "Before and after" if report.before else "Result", blocks, f"simulated, {samples}")
 
 
 def _changed_ranges(report: FixReport) -> Section | None:
@@ -80,7 +76,6 @@ def _changed_ranges(report: FixReport) -> Section | None:
         )
         for change in report.ranges
     ]
-    rows.sort(key=lambda row: -math.inf if row[3].value is None else -abs(math.log(row[3].value)))
     table = Table(columns, tuple(rows), _MOST_ROWS)
     return Section("ranges", "Changed ranges" if report.before else "Ranges", (table,)) if rows else None
 
@@ -90,16 +85,12 @@ def _float_layers(report: FixReport) -> Section | None:
     if not fallback.layers:
         return None
     columns = (Column("layer", "name"), Column("runs in", "text"), Column("work", "share"))
-    rows = tuple(
-        (Cell(f.layer), Cell(f.precision.upper()), share_cell(f.macs_share)) for f in fallback.layers
-    )
+    rows = tuple((Cell(f.layer), Cell(f.precision.upper()), share_cell(f.macs_share)) for f in fallback.layers)
     blocks: list[Block] = [Table(columns, rows, _MOST_ROWS)]
     if report.minimal:
         blocks.append(Paragraph("Returning any one of them to INT8 was tried, and missed the goal."))
     if writers := [node.name for node in fallback.float_writers]:
-        blocks.append(
-            Paragraph(f"{listed(writers)} must write FP32, or these layers would still read rounded values.")
-        )
+        blocks.append(Paragraph(f"{listed(writers)} must write FP32, or these layers would still read rounded values."))
     return Section("float-layers", "Layers moved out of INT8", tuple(blocks))
 
 
@@ -123,7 +114,7 @@ def _trade_off(report: FixReport) -> Section | None:
         )
         for tried in report.trade_off
     )
-    blocks = (
+    blocks: tuple[Block, ...] = (
         Table(columns, rows),
         *remarks([f"The score is {report.metric}, and the goal is {report.goal:.3g}."]),
     )
@@ -131,28 +122,26 @@ def _trade_off(report: FixReport) -> Section | None:
     return Section("trade-off", "Score against INT8 share", blocks, basis)
 
 
-def _written(report: FixReport) -> Section | None:
-    titles = {recipe.filename: recipe.title for recipe in report.recipes}
-    blocks = (
-        Paragraph(f"`{name}`: {titles[name]}" if name in titles else f"`{name}`") for name in report.written
+def _written(report: FixReport) -> Section:
+    recipes = [recipe.filename for recipe in report.recipes]
+    results = [name for name in report.written if name not in recipes]
+    lines = (
+        f"{label}: {listed(names, len(names))}"
+        for label, names in (("Results", results), ("Recipes to build the engine", recipes))
+        if names
     )
-    return Section("written", "Files written", tuple(blocks))
+    return Section("written", "Files written", tuple(map(Paragraph, lines)))
 
 
 def diff_outline(report: DiffReport) -> Outline:
-    counts = [f"{counted(len(report.changed), 'range')} changed and {report.unchanged:,} did not."]
-    if report.uniform_shift:
-        counts.append(
-            f"Most are {phrases.factor(report.uniform_shift)}, which points to other preprocessing."
-        )
-    counts += [
-        f"Only in the {which} file: {listed(names, 5)}."
+    entries = [
+        f"Only in the {which} file: {listed(names, _MOST_ROWS)}."
         for which, names in (("first", report.lost), ("second", report.added))
         if names
     ]
-    files = [file.name for file in report.provenance.files if file.role not in ("model", "data", "labels")]
+    files = [file.name for file in report.provenance.files if file.role in ("before", "after")]
     return Outline(
-        subject=" to ".join(files[:2]),
+        subject=" to ".join(files),
         verdict=None,
         headline=report.summary,
         sections=filled(
@@ -163,7 +152,7 @@ def diff_outline(report: DiffReport) -> Outline:
                 "simulated",
             ),
             _differences(report),
-            Section("entries", "Entries", tuple(map(Paragraph, counts))),
+            Section("entries", "Unmatched entries", tuple(map(Paragraph, entries))),
             _notes(report.notes),
         ),
     )
@@ -189,10 +178,8 @@ def _differences(report: DiffReport) -> Section | None:
         return tuple(cells)
 
     key = ["Impact is the output with only this tensor rounded. Higher dB is cleaner."] if by_impact else []
-    blocks = (Table(tuple(columns), tuple(map(row, report.changed)), _MOST_ROWS), *remarks(key))
-    return Section(
-        "ranges", f"Changed ranges, by {report.ranked_by}", blocks, "simulated" if by_impact else ""
-    )
+    blocks: tuple[Block, ...] = (Table(tuple(columns), tuple(map(row, report.changed)), _MOST_ROWS), *remarks(key))
+    return Section("ranges", f"Changed ranges, by {report.ranked_by}", blocks, "simulated" if by_impact else "")
 
 
 def calibration_outline(result: Calibration) -> Outline:
@@ -205,8 +192,9 @@ def calibration_outline(result: Calibration) -> Outline:
 
 def conversion_outline(result: Conversion) -> Outline:
     headline = (
-        f"converted to a Q/DQ model of opset {result.opset} that rounds {counted(len(result.rounded), 'tensor')} "
-        f"and runs {percent(result.int8_share)} of the work in INT8. Its agreement with the simulation, in "
-        f"onnxruntime, is {phrases.decibels(result.agreement_sqnr_db)}"
+        f"converted to a Q/DQ model of opset {result.opset} that rounds "
+        f"{counted(len(result.rounded), 'tensor')} and runs {percent(result.int8_share)} of the work in "
+        f"INT8. Its agreement with the simulation, in onnxruntime, is "
+        f"{phrases.decibels(result.agreement_sqnr_db)}"
     )
     return Outline(subject="", verdict=None, headline=headline, sections=filled(_notes(result.notes)))

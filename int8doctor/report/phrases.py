@@ -37,10 +37,10 @@ def basis(source: Source, samples: SampleSet) -> str:
     return f"{SOURCES[source]}, {counted(samples.count, noun)}"
 
 
-def subject(provenance: Provenance, joint: str = " with ") -> str:
+def subject(provenance: Provenance) -> str:
     """The model and scale files that a report is about."""
-    files = (file for file in provenance.files if file.role == "model" or file.role.startswith("scales"))
-    return joint.join(file.name for file in files)
+    files = (file for file in provenance.files if file.role in ("model", "scales"))
+    return " with ".join(file.name for file in files)
 
 
 def tally(findings: Iterable[Finding]) -> str:
@@ -86,9 +86,7 @@ def suspect_case(suspect: Suspect) -> str:
 def decibels(value: float | None) -> str:
     if value is None:
         return ABSENT
-    return (
-        "exact" if value >= DB_LIMIT else f"{round(value, 1) + 0.0:.1f} dB"
-    )  # adding zero drops a minus from it
+    return "exact" if value >= DB_LIMIT else f"{round(value, 1) + 0.0:.1f} dB"  # adding zero drops a minus from it
 
 
 def size(value: float | None) -> str:
@@ -98,7 +96,7 @@ def size(value: float | None) -> str:
 def factor(ratio: float) -> str:
     """'41.7x wider', '3x narrower'."""
     if abs(ratio - 1) < 0.005:
-        return "equal"
+        return "about equal"
     return f"{number(ratio)}x wider" if ratio >= 1 else f"{number(1 / ratio)}x narrower"
 
 

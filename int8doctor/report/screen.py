@@ -22,9 +22,7 @@ class Screen:
         return Text(visible(text).encode(encoding, "backslashreplace").decode(encoding), style)
 
     def prose(self, text: str, style: str = "") -> Text:
-        parts = (
-            self.literal(f"`{part}`", "cyan") if named else self.literal(part) for part, named in spans(text)
-        )
+        parts = (self.literal(f"`{part}`", "cyan") if named else self.literal(part) for part, named in spans(text))
         return Text(style=style).join(parts)
 
     def line(self, *parts: Text | str) -> None:

@@ -30,9 +30,7 @@ def _print_verdict(outline: Outline, screen: Screen) -> None:
     else:
         style = "bold green" if outline.verdict == "pass" else "bold red"
         indent = len(outline.verdict + _GAP)
-        screen.wrapped(
-            Text(outline.verdict.upper(), style), _GAP, screen.prose(outline.headline, "bold"), hang=indent
-        )
+        screen.wrapped(Text(outline.verdict.upper(), style), _GAP, screen.prose(outline.headline, "bold"), hang=indent)
     if outline.subject:
         screen.wrapped(screen.literal(outline.subject, "dim"), indent=indent)
 

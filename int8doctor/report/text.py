@@ -2,8 +2,9 @@
 
 import re
 
-# A backtick inside a name is rarely also at the edge of a word, so that tells the two apart.
-QUOTED = re.compile(r"(?<![^\s(\[])`(.+?)`(?=[.,:;)\]]*(?:\s|$)|'s)", re.DOTALL)
+# A backtick closes a name when it ends a word and the next one opens another, so names may hold backticks.
+CLOSING_BACKTICK = r"`(?=[.,:;)\]]*(?:\s|$)|'s)(?![^`]*[^\s(\[`]`)"
+_QUOTED = re.compile(rf"(?<![^\s(\[])`(.+?){CLOSING_BACKTICK}")
 
 
 def visible(text: str, keep: str = "") -> str:
@@ -15,7 +16,7 @@ def visible(text: str, keep: str = "") -> str:
 
 def spans(prose: str) -> list[tuple[str, bool]]:
     """The visible parts of a sentence, each with whether it was set in backticks."""
-    return [(part, index % 2 == 1) for index, part in enumerate(QUOTED.split(visible(prose))) if part]
+    return [(part, index % 2 == 1) for index, part in enumerate(_QUOTED.split(visible(prose))) if part]
 
 
 def capitalized(text: str) -> str:

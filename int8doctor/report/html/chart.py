@@ -1,8 +1,8 @@
-"""A chart's geometry. Positions are percentages of the plot, so it fits any width and its text does not shrink."""
+"""A chart's geometry, in percentages of the plot: it fits any width, and its text does not shrink."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from msgspec import Struct
 
@@ -42,6 +42,16 @@ def log_axis(title: str, values: Iterable[float]) -> Axis:
     first, last = math.floor(min(powers) - 0.05), math.ceil(max(powers) + 0.05)
     ticks = (10.0**power for power in range(first, last + 1, math.ceil((last - first) / 6)))
     return Axis(title, 10.0**first, 10.0**last, tuple((tick, number(tick)) for tick in ticks), True)
+
+
+def with_overflow(axis: Axis, values: Sequence[float]) -> Axis:
+    """A logarithmic axis with a place of their own for values beyond its ends, such as zero and infinity."""
+    margin = (axis.high / axis.low) ** 0.2
+    if min(values) < axis.low:
+        axis = replace(axis, low=axis.low / margin, ticks=((axis.low / margin, "≈ 0"), *axis.ticks))
+    if max(values) > axis.high:
+        axis = replace(axis, high=axis.high * margin, ticks=(*axis.ticks, (axis.high * margin, "huge")))
+    return axis
 
 
 class Dot(Struct, frozen=True):

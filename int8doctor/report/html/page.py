@@ -47,9 +47,7 @@ def _charts(report: AnyReport) -> dict[str, Chart | None]:
 
 
 def _prose(text: str) -> Markup:
-    return Markup().join(
-        Markup("<code>{}</code>").format(part) if named else part for part, named in spans(text)
-    )
+    return Markup().join(Markup("<code>{}</code>").format(part) if named else part for part, named in spans(text))
 
 
 def _environment() -> Environment:

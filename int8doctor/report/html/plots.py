@@ -8,11 +8,12 @@ from int8doctor.records.comparison import Comparison, Histogram, TensorRange
 from int8doctor.records.repair import DiffReport, FixReport
 from int8doctor.records.scales import STEPS, is_absurd, usable
 from int8doctor.report import phrases
-from int8doctor.report.html.chart import Axis, Chart, Dot, Marker, Shape, linear_axis, log_axis
-from int8doctor.wording import counted, number, percent
+from int8doctor.report.html.chart import Axis, Chart, Dot, Marker, Shape, linear_axis, log_axis, with_overflow
+from int8doctor.wording import number, percent
 
 _DB_SHOWN = (-20, 60)
 _MOST_STEPS_DRAWN = 32
+_SHARE_TICKS = ((1, "100%"), (1e-2, "1%"), (1e-4, "0.01%"), (1e-6, "1 ppm"))
 
 
 def error_along_network(comparison: Comparison) -> Chart | None:
@@ -33,12 +34,10 @@ def error_along_network(comparison: Comparison) -> Chart | None:
     if not dots:
         return None
     figures = [db for _, db in cumulative] + [dot.y for dot in dots]
-    low = max(_DB_SHOWN[0], min(0, 10 * math.floor((min(figures) - 2) / 10)))
+    low = max(_DB_SHOWN[0], min(0, 10 * math.floor(min(figures) / 10)))
     high = min(_DB_SHOWN[1], max(30, 10 * math.ceil((max(figures) + 2) / 10)))
     first = comparison.first_divergent
-    markers = (
-        Marker(at, "first divergent layer") for at, layer in layers if first and layer.name == first.layer
-    )
+    markers = (Marker(at, "first divergent layer") for at, layer in layers if first and layer.name == first.layer)
     return Chart(
         description="Local and cumulative error of each layer, in graph order",
         x=linear_axis("layer, in graph order", 0.5, len(layers) + 0.5, finest=1),
@@ -67,7 +66,7 @@ def histogram(entry: TensorRange) -> Chart | None:
     fits = size is not None and 0 <= size <= 2 * values.top
     right = 1.03 * max(values.top, size if size and fits else 0)
     floor = 10.0 ** math.floor(math.log10(min(filter(None, values.shares))) - 0.3)
-    ticks = tuple((share, f"{100 * share:g}%") for share in (1, 1e-2, 1e-4, 1e-6) if share >= floor)
+    ticks = tuple(tick for tick in _SHARE_TICKS if tick[0] >= floor)
     kept_up_to = max(size, 0) if size is not None else values.top
     shapes = [_bars(values, 0, min(kept_up_to, values.top), "area")]
     if kept_up_to < values.top:
@@ -108,12 +107,9 @@ class _Pair(NamedTuple):
 
 
 def _sizes(pairs: Sequence[_Pair], x_title: str, y_title: str, legend: dict[str, str]) -> Chart | None:
-    ordinary = [
-        size for pair in pairs for size in (pair.x, pair.y) if size and usable(size) and not is_absurd(size)
-    ]
+    ordinary = [size for pair in pairs for size in (pair.x, pair.y) if size and usable(size) and not is_absurd(size)]
     if not ordinary:
         return None
-    x, y = log_axis(x_title, ordinary), log_axis(y_title, ordinary)
     dots = [
         Dot(
             math.inf if pair.x is None else pair.x,
@@ -123,17 +119,14 @@ def _sizes(pairs: Sequence[_Pair], x_title: str, y_title: str, legend: dict[str,
         )
         for pair in pairs
     ]
-    beyond = sum(not (x.low <= dot.x <= x.high and y.low <= dot.y <= y.high) for dot in dots)
+    x, y = log_axis(x_title, ordinary), log_axis(y_title, ordinary)
     return Chart(
         description=f"{y_title} against {x_title} for each tensor",
-        x=x,
-        y=y,
+        x=with_overflow(x, [dot.x for dot in dots]),
+        y=with_overflow(y, [dot.y for dot in dots]),
         shapes=(Shape(((x.low, y.low), (x.high, y.high)), "guide"),),
         dots=_suspects_on_top(dots),
         legend=legend,
-        caption=f"Drawn at the edge: {counted(beyond, 'tensor')} beyond the axes or with no usable range."
-        if beyond
-        else "",
     )
 
 
@@ -162,7 +155,7 @@ def range_changes(report: FixReport | DiffReport) -> Chart | None:
 
 def trade_off(report: FixReport) -> Chart | None:
     tried = report.trade_off
-    if len(tried) < 2:
+    if len({(candidate.score, candidate.int8_share) for candidate in tried}) < 2:
         return None
     scores = [report.goal, *(candidate.score for candidate in tried)]
     margin = max(0.01, (max(scores) - min(scores)) / 10)
@@ -180,7 +173,7 @@ def trade_off(report: FixReport) -> Chart | None:
     return Chart(
         description="The score of each candidate against its share of work in INT8",
         x=x,
-        y=linear_axis(report.metric, min(scores) - margin, min(max(scores), 1) + margin),
+        y=linear_axis(report.metric, min(scores) - margin, min(max(scores) + margin, 1)),
         shapes=(Shape(((x.low, report.goal), (x.high, report.goal)), "guide"),),
         dots=_suspects_on_top(dots),
         legend={"dot": "tried", "chosen": "chosen", "guide": "goal"},

@@ -23,7 +23,11 @@ class SuspectCard(Struct, frozen=True, kw_only=True):
 
 
 def suspect_cards(comparison: Comparison) -> list[SuspectCard]:
-    return [_card(suspect, comparison) for suspect in comparison.suspects[:_MOST_CARDS]]
+    return [
+        _card(suspect, comparison)
+        for rank, suspect in enumerate(comparison.suspects)
+        if rank < _MOST_CARDS or suspect == comparison.first_divergent
+    ]
 
 
 def _card(suspect: Suspect, comparison: Comparison) -> SuspectCard:

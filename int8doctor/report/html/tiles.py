@@ -49,12 +49,12 @@ def _inspect_tiles(report: Report) -> Iterator[Tile]:
             yield Tile(
                 "first divergent layer",
                 first.layer,
-                f"{phrases.CAUSES[first.cause]}; simulated",
+                f"cause: {phrases.CAUSES[first.cause]}; simulated",
                 is_name=True,
             )
         yield Tile("work in INT8", phrases.share_cell(comparison.int8_share).text, "simulated")
     else:
-        yield Tile("scale entries", f"{scales.count:,}", "INT8 was not compared with FP32")
+        yield Tile("scale entries", f"{scales.count:,}", scales.header or "")
         if scales.input_range is not None:
             yield Tile("input range", number(scales.input_range), scales.implied_preprocessing or "")
     yield Tile(
@@ -67,7 +67,8 @@ def _inspect_tiles(report: Report) -> Iterator[Tile]:
 def _fix_tiles(report: FixReport) -> Iterator[Tile]:
     yield from _score(report.after, "simulated", report.before)
     yield from _score(report.confirmed, phrases.SOURCES["tensorrt"])
-    before = f"it was {percent(report.int8_share_before)}" if report.before else ""
+    moved = report.before and report.int8_share != report.int8_share_before
+    before = f"it was {percent(report.int8_share_before)}" if moved else ""
     yield Tile("work in INT8", phrases.share_cell(report.int8_share).text, before)
     yield Tile("ranges set", f"{len(report.ranges):,}")
     yield Tile("layers moved out of INT8", f"{len(report.fallback.layers):,}")

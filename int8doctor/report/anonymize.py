@@ -1,0 +1,114 @@
+"""A report without the names of its model's layers, tensors and files."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from msgspec import Struct, structs
+
+from int8doctor.records.comparison import Layer, OutputScore
+from int8doctor.records.repair import FixReport, PinnedNode
+from int8doctor.records.report import BaselineChanges, InputFile, Report, ScoreChange, Suggestion
+from int8doctor.report.aliases import Aliases
+from int8doctor.report.json import AnyReport
+
+_R = TypeVar("_R", bound=AnyReport)
+
+# What a text field holds, by the field's name. All others are prose, so a new field is never passed as it is.
+_FIELDS = {
+    **dict.fromkeys(("tensor", "tensors", "input", "inputs", "outputs", "rounded", "added", "lost"), "tensor"),
+    **dict.fromkeys(("layer", "nodes", "onnx_name"), "layer"),
+    **dict.fromkeys(("rule", "checked", "check", "written"), "ours"),
+    "command": "command",
+    "header": "word",
+}
+_NAME_FIELDS: dict[type, str] = {
+    Layer: "layer",
+    PinnedNode: "layer",
+    OutputScore: "tensor",
+    ScoreChange: "tensor",
+    InputFile: "file",
+    BaselineChanges: "file",
+}
+
+
+def anonymize(report: _R) -> _R:
+    """The same figures, with `tensor_12`, `layer_3` and `file_1` for names."""
+    aliases = _aliases(report)
+
+    def rewrite(role: str, text: str) -> str:
+        match role:
+            case "tensor" | "layer":
+                return aliases.name(text, role)
+            case "file":
+                return aliases.file(text)
+            case "command":
+                return aliases.command(text) or ""
+            case "word":
+                return aliases.word(text)
+            case "ours":
+                return text
+        return aliases.prose(text)
+
+    return _rewritten(_without_builds(report), "", rewrite)
+
+
+def _aliases(report: AnyReport) -> Aliases:
+    aliases = Aliases(text for role, text in _texts(report) if role == "ours")
+    # Layers first, so that numbers follow the graph and agree between reports on one model.
+    layers = report.comparison.layers if isinstance(report, Report) and report.comparison else ()
+    for layer in layers:
+        for tensor in (*layer.inputs, *layer.outputs):
+            aliases.name(tensor, "tensor")
+        aliases.name(layer.name, "layer")
+    for role, text in _texts((report.provenance, report)):
+        if role == "file":
+            aliases.file(text)
+        elif role in ("tensor", "layer"):
+            aliases.name(text, role)
+    return aliases
+
+
+def _without_builds(report: AnyReport) -> AnyReport:
+    """Build commands and scripts are of no use without the real names."""
+    if isinstance(report, FixReport) and report.recipes:
+        note = "The build recipes are left out of this anonymized report."
+        return structs.replace(report, recipes=(), notes=(*report.notes, note))
+    if isinstance(report, Report):
+        return structs.replace(report, suggestions=tuple(map(_without_build, report.suggestions)))
+    return report
+
+
+def _without_build(suggestion: Suggestion) -> Suggestion:
+    if suggestion.command is None or suggestion.command.startswith("int8doctor "):
+        return suggestion
+    detail = f"{suggestion.detail} The command is left out of this anonymized report.".lstrip()
+    return structs.replace(suggestion, command=None, detail=detail)
+
+
+def _fields(record: Struct) -> Iterator[tuple[str, str, Any]]:
+    """Each field's name, role and value."""
+    for field, value in structs.asdict(record).items():
+        role = _NAME_FIELDS.get(type(record), "tensor") if field == "name" else _FIELDS.get(field, "prose")
+        yield field, role, value
+
+
+def _texts(value: object, role: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(value, str):
+        yield role, value
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _texts(item, role)
+    elif isinstance(value, Struct):
+        for _, field_role, item in _fields(value):
+            yield from _texts(item, field_role)
+
+
+def _rewritten(value: Any, role: str, rewrite: Callable[[str, str], str]) -> Any:
+    if isinstance(value, str):
+        return rewrite(role, value)
+    if isinstance(value, tuple):
+        return tuple(_rewritten(item, role, rewrite) for item in value)
+    if isinstance(value, Struct):
+        fields = {field: _rewritten(item, field_role, rewrite) for field, field_role, item in _fields(value)}
+        return structs.replace(value, **fields)
+    return value
