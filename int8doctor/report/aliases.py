@@ -14,7 +14,7 @@ _SUFFIXES = {".onnx", ".cache", ".json", ".npy", ".npz", ".txt", ".csv", ".log",
 
 # Anything else in backticks is taken for a name: an unknown word costs less hidden than leaked.
 _OWN_WORDS = re.compile(
-    r"""(trtexec\ )?--[a-zA-Z0-9-]+([=\ ]([A-Z]+|[\d.]+|detailed|--[a-zA-Z0-9-]+))*
+    r"""(trtexec\ )?--[a-zA-Z0-9-]+([=\ ]([A-Z]+|[\d.]+|detailed|tensorrt|--[a-zA-Z0-9-]+))*
     | (TRT-(\d+|<version>)-)?((Entropy|MinMax|Legacy|Percentile)Calibration2?|<algorithm>)
     | IInt8(Entropy|MinMax|Legacy)Calibrator2?
     | inspect | fix | diff | calibrate | convert
@@ -90,7 +90,7 @@ class Aliases:
 
     def command(self, command: str) -> str | None:
         """An int8doctor command with neutral arguments; None for any other text."""
-        if not re.match(r"int8doctor (inspect|fix|diff|calibrate|convert|render|explain|demo)( |$)", command):
+        if not re.match(r"int8doctor [a-z-]+( |$)", command):
             return None
         try:
             words = shlex.split(command)

@@ -91,3 +91,7 @@ def filled(*sections: Section | None) -> tuple[Section, ...]:
 
 def remarks(notes: Iterable[str]) -> tuple[Paragraph, ...]:
     return tuple(Paragraph(note, "quiet") for note in notes)
+
+
+def notes_section(notes: Iterable[str]) -> Section:
+    return Section("notes", "Notes", tuple(map(Paragraph, notes)))

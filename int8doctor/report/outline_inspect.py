@@ -17,6 +17,7 @@ from int8doctor.report.outline import (
     Step,
     Table,
     filled,
+    notes_section,
     remarks,
 )
 from int8doctor.report.phrases import decibel_cell, score_cell, share_cell
@@ -48,6 +49,7 @@ def inspect_outline(report: Report) -> Outline:
             _device(report.device) if report.device else None,
             _baseline(report.baseline) if report.baseline else None,
             Section("scales", "Scales", tuple(_scales(report.scales, comparison))),
+            notes_section(comparison.notes) if comparison else None,
             _skipped(report),
         ),
     )
@@ -143,7 +145,7 @@ def _layers(comparison: Comparison) -> Section | None:
     )
     blocks: tuple[Block, ...] = (
         Table(columns, tuple(row(*pair) for pair in ranked), _TOP_LAYERS),
-        *remarks((key, *comparison.notes)),
+        *remarks([key]),
     )
     title, basis = "Layers by impact", _simulation_basis(comparison)
     return Section("layers", title, blocks, basis, detail=not suspects) if ranked else None
@@ -187,18 +189,30 @@ def _step(suggestion: Suggestion) -> Step:
 
 
 def _device(device: DeviceRun) -> Section:
-    columns = (Column("tensor", "name"), Column("kind", "text"), Column("device"), Column("simulated"))
-    ranked = sorted(device.tensors, key=lambda t: (not t.is_output, t.device_sqnr_db - t.simulated_sqnr_db))
+    columns = (
+        Column("tensor", "name"),
+        Column("kind", "text"),
+        Column("device"),
+        Column("simulated"),
+        Column("result", "text"),
+    )
+    ranked = sorted(device.tensors, key=lambda t: (not t.is_output, -t.unexplained_db))
     rows = tuple(
         (
             Cell(entry.tensor),
             Cell("output" if entry.is_output else "inner", "quiet"),
-            decibel_cell(entry.device_sqnr_db),
+            decibel_cell(entry.device_sqnr_db, "error" if entry.diverges else "plain"),
             decibel_cell(entry.simulated_sqnr_db),
+            Cell("diverges", "error") if entry.diverges else Cell("agrees", "good"),
         )
         for entry in ranked
     )
     notes = ["Each is compared with FP32. Outputs come first, then the tensors where the device is most behind."]
+    notes += [
+        f"Simulated on the same samples, {score.metric} of `{score.name}` is {score.value:.3f}."
+        for score in device.simulated_outputs
+        if score.value is not None
+    ]
     if device.marking_sqnr_db is not None:
         agreement = phrases.decibels(device.marking_sqnr_db)
         notes.append(f"Builds with inner tensors marked as outputs against the plain build: {agreement}.")

@@ -12,6 +12,7 @@ from int8doctor.report.outline import (
     Step,
     Table,
     filled,
+    notes_section,
     remarks,
 )
 from int8doctor.report.phrases import decibel_cell, score_cell, share_cell
@@ -36,13 +37,9 @@ def fix_outline(report: FixReport) -> Outline:
             _trade_off(report),
             Section("recipes", "Build the engine", recipes, detail=True),
             _written(report),
-            _notes(report.notes),
+            notes_section(report.notes),
         ),
     )
-
-
-def _notes(notes: tuple[str, ...]) -> Section:
-    return Section("notes", "Notes", tuple(map(Paragraph, notes)))
 
 
 def _result(report: FixReport) -> Section:
@@ -153,7 +150,7 @@ def diff_outline(report: DiffReport) -> Outline:
             ),
             _differences(report),
             Section("entries", "Unmatched entries", tuple(map(Paragraph, entries))),
-            _notes(report.notes),
+            notes_section(report.notes),
         ),
     )
 
@@ -187,7 +184,7 @@ def calibration_outline(result: Calibration) -> Outline:
         f"calibrated {counted(len(result.ranges), 'range')} with the {result.method} method on "
         f"{counted(result.samples, 'sample')}, under the header `{result.header}`"
     )
-    return Outline(subject="", verdict=None, headline=headline, sections=filled(_notes(result.notes)))
+    return Outline(subject="", verdict=None, headline=headline, sections=filled(notes_section(result.notes)))
 
 
 def conversion_outline(result: Conversion) -> Outline:
@@ -197,4 +194,4 @@ def conversion_outline(result: Conversion) -> Outline:
         f"INT8. Its agreement with the simulation, in onnxruntime, is "
         f"{phrases.decibels(result.agreement_sqnr_db)}"
     )
-    return Outline(subject="", verdict=None, headline=headline, sections=filled(_notes(result.notes)))
+    return Outline(subject="", verdict=None, headline=headline, sections=filled(notes_section(result.notes)))
