@@ -8,13 +8,11 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     seen = evidence.observations
     assert seen
     for problem in seen.problems:
-        severity = "error" if problem.kind == "not-finite" else None
-        yield RULE.finding(problem.message, problem.help, severity=severity, tensors=[problem.input])
-    if (
-        seen.sample_kind == "user"
-        and evidence.comparison
-        and seen.sample_count < RULE.thresholds["fewest_samples"]
-    ):
+        is_error = problem.kind == "not-finite"
+        yield RULE.finding(
+            problem.message, problem.help, severity="error" if is_error else None, tensors=[problem.input]
+        )
+    if seen.sample_kind == "user" and evidence.comparison and seen.sample_count < RULE.thresholds["fewest_samples"]:
         yield RULE.finding(
             f"too few samples to judge accuracy: {counted(seen.sample_count, 'sample')}",
             "give 100 or more, so that a loss of a few points shows",

@@ -36,7 +36,7 @@ def diff(
     old, new = read_scales(before), read_scales(after)
     changes = changed_ranges(old, new)
     shared = sum(name in new.scales for name in old.scales)
-    words: list[str | Path] = ["diff", before, after, *(["--model", model] if model else [])]
+    words: list[str | Path] = ["diff", before, after, "--model", model] if model else ["diff", before, after]
     report = DiffReport(
         summary="",
         changed=tuple(changes),
@@ -44,9 +44,7 @@ def diff(
         lost=tuple(name for name in old.scales if name not in new.scales),
         unchanged=shared - len(changes),
         ranked_by="ratio",
-        notes=(f"The header changed from `{old.header}` to `{new.header}`.",)
-        if old.header != new.header
-        else (),
+        notes=(f"The header changed from `{old.header}` to `{new.header}`.",) if old.header != new.header else (),
     )
     input_name = guess_input(old)
     if model:
@@ -65,16 +63,13 @@ def diff(
 def _summary(report: DiffReport, old: ScaleTable, new: ScaleTable, input_name: str | None) -> str:
     if not (report.changed or report.added or report.lost):
         return f"all {counted(report.unchanged, 'range')} are the same"
-    counts = (
-        f"{counted(len(report.changed), 'range')} changed, {len(report.added)} added, {len(report.lost)} lost"
-    )
+    counts = f"{counted(len(report.changed), 'range')} changed, {len(report.added)} added, {len(report.lost)} lost"
     if report.uniform_shift is None:
         return counts
-    summary = f"{counts}; most moved together, by about {number(report.uniform_shift)} times, as a change of preprocessing does"
+    factor = number(report.uniform_shift)
+    summary = f"{counts}; most moved together, by a factor near {factor}, as a change of preprocessing does"
     if input_name is None:
         return summary
     sizes = [table.range(input_name) or 0 for table in (old, new)]
-    first, second = (
-        f"{number(s)} ({implied.description})" if (implied := implied_by(s)) else number(s) for s in sizes
-    )
+    first, second = (f"{number(s)} ({implied.description})" if (implied := implied_by(s)) else number(s) for s in sizes)
     return f"{summary}: `{input_name}` went from {first} to {second}"

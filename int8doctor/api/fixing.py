@@ -7,8 +7,10 @@ from pathlib import Path
 from msgspec import structs
 
 from int8doctor.api.caches import header_for
+from int8doctor.api.on_device import confirm_on_engine
 from int8doctor.api.preparing import prepare, protect_inputs, require_data, sample_notes
 from int8doctor.api.provenance import RUNNING_LIBRARIES, file_name, provenance
+from int8doctor.backends.tensorrt import require_tensorrt
 from int8doctor.config import Settings, checked
 from int8doctor.device.log import read_log
 from int8doctor.device.target import resolve_target
@@ -45,6 +47,8 @@ def fix(
     """Repair a float model's scales, or a Q/DQ model, and write the result into the folder `out`."""
     model, scales, out, settings = Path(model), Path(scales) if scales else None, Path(out), checked(settings)
     require_data(settings, "fix")
+    if settings.backend == "tensorrt":
+        require_tensorrt()
     if out.exists() and not out.is_dir():
         raise InputError(f"--out {out} is a file; give a folder")
     target = resolve_target(settings, read_log(settings.log) if settings.log else None)
@@ -61,9 +65,8 @@ def fix(
     best = cure.best
     before = _held_out_scores(bench, cure, subject.plan, held_out) if subject.table else ()
     after = _held_out_scores(bench, cure, best.plan, held_out)
-    weakest = cure.weakest(best.scores)
-    assert weakest
-    met = cure.margin(best.scores) >= 0 and all(score.status != "fail" for score in after)
+    weakest = best.scores[cure.goal.weakest(best)]
+    met = cure.goal.is_met(best) and all(score.status != "fail" for score in after)
 
     fallback = fallback_of(layout, place(layout, as_table(best.ranges)), best.plan, cure.peaks, target)
     header, notes = header_for(target, subject.table)
@@ -74,7 +77,7 @@ def fix(
         write_output(out / recipe.filename, recipe.text)
 
     changes = _changes(subject, best.ranges, best.plan)
-    goal = cure.goals[weakest.name, weakest.metric]
+    goal = cure.goal.scores[weakest.name, weakest.metric]
     words: list[str | Path] = ["fix", model, *filter(None, [scales]), "--out", out]
     report = FixReport(
         verdict="pass" if met else "fail",
@@ -90,13 +93,18 @@ def fix(
         ranges=changes,
         fallback=fallback,
         minimal=cure.minimal,
-        trade_off=cure.trade_off(weakest),
+        trade_off=cure.trade_off(),
         recipes=written_recipes,
         written=(CACHE, QDQ_MODEL, PLAN, *(recipe.filename for recipe in written_recipes)),
         notes=(*_notes(bench, fallback), *([] if subject.quantized else notes), *conversion.notes),
         provenance=provenance(words, {"model": model, "scales": scales}, settings, RUNNING_LIBRARIES),
     )
-    write_output(out / PLAN, to_json(report))
+    write_output(out / PLAN, to_json(report))  # now, so that a failed build leaves a whole simulated fix
+    if settings.backend == "tensorrt":
+        report = confirm_on_engine(
+            report, bench, held_out, model=model, cache=out / CACHE, qdq_model=out / QDQ_MODEL, target=target
+        )
+        write_output(out / PLAN, to_json(report))
     return report
 
 
@@ -117,7 +125,7 @@ def _held_out_scores(bench: Bench, cure: Cure, plan: Plan, batches: Sequence[int
     """Against the goal. The few held-out samples overrule the search only when their whole interval does."""
     scores = []
     for score in bench.scorer.scores(bench.evaluate(plan, batches, "Checking on held-out samples")):
-        goal = cure.goals.get((score.name, score.metric))
+        goal = cure.goal.scores.get((score.name, score.metric))
         if goal is not None and score.value is not None and score.interval:
             status = "pass" if score.value >= goal else "doubtful" if score.interval[1] >= goal else "fail"
             score = structs.replace(score, threshold=goal, status=status)

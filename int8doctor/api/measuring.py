@@ -16,9 +16,8 @@ from int8doctor.repair.stability import range_spreads
 from int8doctor.repair.suggestions import Adviser, Commands
 from int8doctor.wording import listed
 
-# A suggested fix is tried on as many batches as this much work allows, within these bounds.
-_TRIAL_MACS = 15e9
 _FEWEST_TRIALS, _MOST_TRIALS = 16, 512
+"""The batches on which a suggested fix is tried."""
 
 
 def measure(
@@ -26,14 +25,13 @@ def measure(
 ) -> Examination:
     samples = samples_for(subject, settings)
     plan = subject.plan if subject.plan.roundings or subject.plan.weights or subject.reference else None
-    affordable = int(_TRIAL_MACS / max(1, sum(group.macs for group in subject.layout.groups)))
-    trials = spread(len(samples), min(max(affordable, _FEWEST_TRIALS), _MOST_TRIALS))
     try:
         bench = Bench(subject, samples, settings, progress)
+        trials = spread(len(samples), bench.affordable(_FEWEST_TRIALS, _MOST_TRIALS))
         bench.keep_outputs(trials)
         peaks, tallies = bench.survey(plan, range(len(samples)))
-    except NothingToRun as reason:
-        return Examination.not_run(evidence, str(reason))
+    except NothingToRun as error:
+        return Examination.not_run(evidence, str(error))
     observations = Observations(
         sample_kind=samples.kind,
         sample_count=samples.count,

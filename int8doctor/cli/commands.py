@@ -85,11 +85,11 @@ def fix(model: Path, scales: Path | None, **flags: Any) -> int:
 @with_options(*SAMPLES, "method", "percentile", "trt_version")
 def calibrate(model: Path, output: Path, **flags: Any) -> None:
     """Write a TensorRT cache from samples, with no GPU."""
-    from int8doctor.cli.output import Console, print_result, progress_bar
+    from int8doctor.cli.output import progress_bar, show
 
     with progress_bar() as progress:
         calibration = int8doctor.calibrate(model, output, settings_from(flags), progress=progress)
-    print_result(calibration, Console())
+    show(calibration)
 
 
 @click.command()
@@ -102,11 +102,11 @@ def convert(model: Path, scales: Path, output: Path, **flags: Any) -> None:
 
     TensorRT 11 reads no caches. The result is checked against the simulation before it is written.
     """
-    from int8doctor.cli.output import Console, print_result, progress_bar
+    from int8doctor.cli.output import progress_bar, show
 
     with progress_bar() as progress:
         conversion = int8doctor.convert(model, scales, output, settings_from(flags), progress=progress)
-    print_result(conversion, Console())
+    show(conversion)
 
 
 @click.command()
@@ -123,6 +123,28 @@ def diff(scales_a: Path, scales_b: Path, model: Path | None, **flags: Any) -> No
     with progress_bar() as progress:
         report = int8doctor.diff(scales_a, scales_b, model, settings, progress=progress)
     deliver(report, settings)
+
+
+@click.command("export-inputs")
+@_MODEL
+@_OPTIONAL_SCALES
+@with_options("out", *SAMPLES, *TARGET)
+def export_inputs(model: Path, scales: Path | None, **flags: Any) -> None:
+    """Prepare a run on a device elsewhere, such as a Jetson.
+
+    Writes the samples and a script for Polygraphy into --out; `inspect --device-outputs` reads the
+    results. Needs --data. Without --max-samples it takes up to 256 samples, and fewer if they are large.
+    """
+    from int8doctor.api import exporting
+    from int8doctor.cli.device_job import print_job
+    from int8doctor.cli.output import progress_bar
+
+    settings = settings_from(flags)
+    if settings.out is None:
+        raise InputError("`export-inputs` needs a folder to write into; add --out")
+    with progress_bar() as progress:
+        job = exporting.export_inputs(model, scales, settings.out, settings, progress=progress)
+    print_job(job, settings.out)
 
 
 @click.command()
@@ -180,4 +202,4 @@ def demo(out: Path | None) -> None:
     click.echo(f"\nThe same report, from the command line:\n\n{shlex.join(map(str, command))}")
 
 
-COMMANDS = (inspect, fix, calibrate, convert, diff, render, explain, demo)
+COMMANDS = (inspect, fix, calibrate, convert, diff, export_inputs, render, explain, demo)

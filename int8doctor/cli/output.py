@@ -13,6 +13,7 @@ from int8doctor.config import Settings
 from int8doctor.errors import InputError
 from int8doctor.files import refuse_overwrite, write_output
 from int8doctor.records.progress import Progress, no_progress
+from int8doctor.records.repair import Calibration, Conversion
 from int8doctor.report.formats import Format, render
 from int8doctor.report.json import AnyReport
 from int8doctor.report.terminal import print_result
@@ -35,6 +36,10 @@ def check_destinations(settings: Settings, inputs: Iterable[Path | None]) -> Non
     refuse_overwrite(paths, [*filter(None, inputs), *settings.input_files().values()])
 
 
+def show(result: AnyReport | Calibration | Conversion) -> None:
+    print_result(result, Console())
+
+
 def deliver(report: AnyReport, settings: Settings) -> None:
     """A report on standard output takes the terminal report's place."""
     report = anonymized(report) if settings.anonymize else report
@@ -43,7 +48,7 @@ def deliver(report: AnyReport, settings: Settings) -> None:
     for path, text in texts.items():
         write_output(path, text)
     if piped is None:
-        print_result(report, Console())
+        show(report)
     else:
         sys.stdout.buffer.write(piped.encode())
         sys.stdout.flush()

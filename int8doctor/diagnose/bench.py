@@ -33,6 +33,7 @@ from int8doctor.wording import listed
 Result = TypeVar("Result")
 Run = Callable[[Tensors], dict[str, Array]]
 
+_AFFORDABLE_MACS = 10e9
 _KEPT_OUTPUT_BYTES = 96 << 20
 _LARGEST_INPUT_RANGE = 1e6
 
@@ -45,9 +46,7 @@ def samples_for(subject: Subject, settings: Settings) -> Samples:
     """The user's samples, or synthetic ones that follow the declared or implied preprocessing."""
     inputs = subject.layout.network.inputs
     found = {spec.name: subject.input_range(spec.name) for spec in inputs}
-    ranges = {
-        name: size for name, size in found.items() if size and usable(size) and size < _LARGEST_INPUT_RANGE
-    }
+    ranges = {name: size for name, size in found.items() if size and usable(size) and size < _LARGEST_INPUT_RANGE}
     implied = implied_by(ranges[subject.main_input]) if subject.main_input in ranges else None
     if settings.data:
         return load_samples(inputs, settings, implied)
@@ -70,11 +69,7 @@ class Bench:
         self.outputs = tuple(name for name in network.outputs if name in network.varying)
         self.outputs = tuple(name for name in self.outputs if name in network.producer)
         if not self.outputs:
-            cause = (
-                f"onnxruntime cannot run {listed(self.left_out)}"
-                if stops
-                else "no output depends on an input"
-            )
+            cause = f"onnxruntime cannot run {listed(self.left_out)}" if stops else "no output depends on an input"
             raise NothingToRun(f"nothing can be compared: {cause}")
         self.layout = lay_out(network, subject.plan) if stops else subject.layout
         self._kept: dict[int, dict[str, Array]] = {}
@@ -138,6 +133,11 @@ class Bench:
         if index == 0 or index in self._to_keep:
             self._kept[batch.start] = outputs
         return outputs
+
+    def affordable(self, fewest: int, most: int) -> int:
+        """How often to repeat something that costs about one pass: more often, the smaller the model."""
+        macs = sum(group.macs for group in self.layout.groups)
+        return min(max(int(_AFFORDABLE_MACS / max(macs, 1)), fewest), most)
 
     def each(self, work: Callable[[Batch], Result], indices: Sequence[int], stage: str) -> Iterator[Result]:
         return in_parallel(lambda index: work(self.samples.batch(index)), indices, stage, self.progress)

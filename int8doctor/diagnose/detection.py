@@ -30,9 +30,7 @@ class _Head:
 
 def detection_judges(outputs: Tensors, forced: bool) -> tuple[list[Judge], set[str]]:
     """The judges, and the outputs that they cover. `forced` accepts scores that are still logits."""
-    tables = {
-        n: table for n, v in outputs.items() if v.dtype.kind == "f" and (table := v.squeeze()).ndim <= 2
-    }
+    tables = {n: table for n, v in outputs.items() if v.dtype.kind == "f" and (table := v.squeeze()).ndim <= 2}
     judges: list[Judge] = []
     covered: set[str] = set()
     for name, table in tables.items():
@@ -136,12 +134,13 @@ def _judges(head: _Head, sample: Tensors) -> list[Judge]:
             return metrics.cosine(first, head.boxes(other)[kept])
         if not are_corners:
             first, second = metrics.corners(first), metrics.corners(second)
-        overlaps = (
-            metrics.box_iou(first[:, None], second).max(axis=1)
-            if are_sorted
-            else metrics.box_iou(first, second)
-        )
+        overlaps = metrics.box_iou(first[:, None], second).max(axis=1) if are_sorted else metrics.box_iou(first, second)
         return float(overlaps.sum()), float(len(overlaps))
+
+    def score_view(outputs: Tensors) -> Array:
+        """Steepest around the cut, where noise changes what is detected."""
+        scores = head.scores(outputs)
+        return scores / (scores + head.confident / 2)
 
     def box_view(outputs: Tensors) -> Array:
         return np.sort(head.boxes(outputs), axis=0) if are_sorted else head.boxes(outputs)
@@ -152,7 +151,7 @@ def _judges(head: _Head, sample: Tensors) -> list[Judge]:
             "detection",
             "F1 of confident detections",
             lambda reference, other: metrics.f1(confident(reference), confident(other)),
-            head.scores,
+            score_view,
             counts_events=True,
         ),
         Judge(

@@ -26,10 +26,9 @@ def range_fault(quantizer: Quantizer, peak: float, errors: Errors, samples: Samp
     if not usable(peak):
         return None
     ratio = quantizer.range / peak
-    if samples.kind == "synthetic":
-        wide, narrow = _WIDE_ON_SYNTHETIC, _NARROW_ON_SYNTHETIC
-    else:
-        wide, narrow = _WIDE if samples.count >= _FEW_SAMPLES else _WIDE_ON_FEW_SAMPLES, _NARROW
+    is_synthetic = samples.kind == "synthetic"
+    wide = _WIDE_ON_SYNTHETIC if is_synthetic else _WIDE if samples.count >= _FEW_SAMPLES else _WIDE_ON_FEW_SAMPLES
+    narrow = _NARROW_ON_SYNTHETIC if is_synthetic else _NARROW
     if ratio >= wide:
         return "range-too-wide"
     if any(ratio <= limit and errors.clipped_share >= share for limit, share in narrow):

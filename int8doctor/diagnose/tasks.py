@@ -60,9 +60,7 @@ def _guess(name: str, values: Array, inputs: Tensors, labelled: bool) -> Task:
     if _named(name, "box|coord|landmark|point|pose|reg"):
         return "other"
     # Networks are built in multiples of 32, while the number of classes is whatever the data has.
-    return (
-        "embedding" if squeezed.size >= _SMALLEST_EMBEDDING and squeezed.size % 32 == 0 else "classification"
-    )
+    return "embedding" if squeezed.size >= _SMALLEST_EMBEDDING and squeezed.size % 32 == 0 else "classification"
 
 
 def _is_mask(name: str, values: Array, inputs: Tensors) -> bool:
@@ -77,7 +75,7 @@ def _is_mask(name: str, values: Array, inputs: Tensors) -> bool:
     plane = [size for index, size in enumerate(values.shape) if values.ndim == 2 or index != axis]
     full_size = any(plane in (list(image[1:]), list(image[:2])) for image in images)
     if values.ndim == 2:  # a depth map or a restored image has mid-tones, where a mask has few
-        return full_size and is_probability(values) and np.mean(abs(values - 0.5) < 0.4) < 0.2
+        return full_size and is_probability(values) and float(np.mean(abs(values - 0.5) < 0.4)) < 0.2
     like_input = any(sorted(image) == sorted(values.shape) for image in images)
     return full_size and not like_input and not is_probability(values)
 

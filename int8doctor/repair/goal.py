@@ -1,0 +1,94 @@
+"""What `fix` must reach, and whether a trial reaches it by more than luck."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from int8doctor.diagnose.judge import Judge
+from int8doctor.errors import InputError
+from int8doctor.graph.groups import Group
+from int8doctor.graph.network import Array
+from int8doctor.graph.plan import Plan
+from int8doctor.records.comparison import OutputScore
+from int8doctor.repair.candidates import Ranges
+
+_LEAST_SLACK = 0.02
+_RESERVE = 0.05
+"""The share of the allowed loss that is kept back for samples that the search has not seen."""
+_ALIKE = 4.0
+"""Trials whose noise is within this factor of each other lose score at the same rate."""
+
+Key = tuple[str, str]
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    step: str
+    ranges: Ranges
+    in_float: frozenset[Group]
+    plan: Plan
+    scores: dict[Key, OutputScore]
+    noise: Array
+    """For each judge."""
+
+
+def key_of(score: OutputScore) -> Key:
+    return score.name, score.metric
+
+
+class Goal:
+    def __init__(self, judges: Sequence[Judge], all_int8: Iterable[Trial], is_explicit: bool) -> None:
+        """By default, a little under the best of the `all_int8` trials, and never under the task's threshold."""
+        self._judges = judges
+        self.scores: dict[Key, float] = {}
+        for score in (score for trial in all_int8 for score in trial.scores.values()):
+            if score.value is not None and score.interval:
+                slack = max(_LEAST_SLACK, (score.value - score.interval[0]) / 2)
+                near_best = 0 if is_explicit else round(score.value - slack, 3)
+                self.scores[key_of(score)] = max(self.scores.get(key_of(score), 0), score.threshold, near_best)
+        if not self.scores:
+            raise InputError("the FP32 model finds nothing in these samples; give samples like those of deployment")
+
+    def _loss(self, trial: Trial, key: Key) -> float:
+        value = trial.scores[key].value
+        return 0.0 if value is None else 1 - value
+
+    def weakest(self, trial: Trial) -> Key:
+        return max(self.scores, key=lambda key: self._loss(trial, key) + self.scores[key])
+
+    def is_met(self, trial: Trial) -> bool:
+        return all(self._loss(trial, key) <= 1 - goal + 1e-9 for key, goal in self.scores.items())
+
+    def overshoot(self, trial: Trial, others: Sequence[Trial]) -> float:
+        """How many times its allowance the trial's noise is. At most 1 meets the goal with a reserve.
+
+        A score on few samples jitters, and a search that trusted it would keep its luckiest trial.
+        Noise is steady, so the loss is also predicted from noise, at the rate of all trials like this one.
+        """
+        worst = 0.0
+        for key, goal in self.scores.items():
+            noise, power = self._noise(trial, key), self._power(key)
+            alike = [other for other in others if 1 / _ALIKE < self._noise(other, key) / noise < _ALIKE]
+            rate = sum(self._loss(other, key) for other in alike) / sum(self._noise(o, key) ** power for o in alike)
+            loss = max(rate * noise**power / (1 - _RESERVE), self._loss(trial, key))
+            worst = max(worst, (loss / (1 - goal + 1e-9)) ** (1 / power))
+        return worst
+
+    def _of(self, key: Key) -> list[int]:
+        return [index for index, judge in enumerate(self._judges) if (judge.output, judge.metric) == key]
+
+    def _noise(self, trial: Trial, key: Key) -> float:
+        return float(trial.noise[self._of(key)].max())
+
+    def _power(self, key: Key) -> float:
+        """A cosine falls with the noise's energy; decisions flip, and overlaps shrink, with its amplitude."""
+        return 1.0 if "cosine" in key[1] else 0.5
+
+    def judge_weights(self, trial: Trial) -> Array:
+        """Weights that put the judges' noises on one scale, by how much of its allowance each one uses."""
+        weights = np.zeros(len(self._judges))
+        for key, goal in self.scores.items():
+            used = (self._loss(trial, key) + 0.001) / (1.001 - goal)
+            weights[self._of(key)] = used ** (1 / self._power(key)) / self._noise(trial, key)
+        return weights
