@@ -1,12 +1,25 @@
 """The deployment target, and the evidence that comes back from it."""
 
+import math
 from typing import Literal
 
 from msgspec import Struct
 
+from int8doctor.records.comparison import OutputScore
 from int8doctor.records.scales import Version
 
 Precision = Literal["int8", "fp16", "fp32", "other"]
+
+ENGINE_MARGIN_DB = 10.0
+"""How much more noise than the simulation's a right engine may have: it fuses and rounds in other places."""
+FLOAT_FLOOR_DB = 30.0
+"""Noise this far below the signal may come from FP16 layers alone."""
+
+
+def unexplained_db(measured_sqnr_db: float, simulated_sqnr_db: float) -> float:
+    """How far measured noise exceeds what quantization and FP16 account for. Negative when it does not."""
+    allowed = 10 ** ((ENGINE_MARGIN_DB - simulated_sqnr_db) / 10) + 10 ** (-FLOAT_FLOOR_DB / 10)
+    return -10 * math.log10(allowed) - measured_sqnr_db
 
 
 class Target(Struct, frozen=True, kw_only=True):
@@ -78,6 +91,14 @@ class TensorAgreement(Struct, frozen=True):
     device_sqnr_db: float
     simulated_sqnr_db: float
 
+    @property
+    def unexplained_db(self) -> float:
+        return unexplained_db(self.device_sqnr_db, self.simulated_sqnr_db)
+
+    @property
+    def diverges(self) -> bool:
+        return self.unexplained_db > 0
+
 
 class DeviceRun(Struct, frozen=True, kw_only=True):
     """A real engine's values beside the simulation's, in graph order."""
@@ -89,3 +110,20 @@ class DeviceRun(Struct, frozen=True, kw_only=True):
     """Final outputs of the builds with marked tensors against the unmarked build; the worst."""
     batch_sqnr_db: float | None = None
     """Final outputs at batch size 2 against batch size 1."""
+    simulated_outputs: tuple[OutputScore, ...] = ()
+    """The simulation's scores on the samples that the device ran."""
+    notes: tuple[str, ...] = ()
+    """How the engine was built, and what could not be measured."""
+
+
+class DeviceJob(Struct, frozen=True, kw_only=True):
+    """What `export-inputs` prepared."""
+
+    samples: int
+    model: str | None
+    """The user's model file, when the device needs it beside the written files."""
+    on_device: tuple[str, ...]
+    """Shell commands, for the written folder."""
+    afterwards: str
+    """The `inspect` command that reads their results."""
+    notes: tuple[str, ...] = ()

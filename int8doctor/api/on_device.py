@@ -1,0 +1,157 @@
+"""The parts of `inspect` and `fix` that involve a real engine."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from msgspec import structs
+
+from int8doctor.api.examining import examine
+from int8doctor.backends.input_shapes import shape_spans
+from int8doctor.backends.tensorrt import FIRST_WITHOUT_CACHES, Build, require_tensorrt, running_engine
+from int8doctor.config import Settings
+from int8doctor.device.saved_outputs import SavedOutputs
+from int8doctor.diagnose.bench import Bench, samples_for
+from int8doctor.diagnose.examination import Examination
+from int8doctor.diagnose.live_run import LiveRun
+from int8doctor.diagnose.on_device import Agreement, Measured, expectations
+from int8doctor.diagnose.saved_run import measure_saved
+from int8doctor.diagnose.subject import load_subject
+from int8doctor.errors import InputError
+from int8doctor.graph.export import save, to_qdq
+from int8doctor.records.comparison import Comparison, OutputScore
+from int8doctor.records.device import Target
+from int8doctor.records.progress import Progress
+from int8doctor.records.repair import FixReport
+from int8doctor.records.rule import Evidence
+from int8doctor.records.scales import Version
+from int8doctor.scales import cache_header, read_scales
+from int8doctor.wording import counted
+
+
+def examine_on_device(
+    model: Path, scales: Path | None, evidence: Evidence, settings: Settings, progress: Progress
+) -> Examination:
+    """The simulated examination, with what the engine did added to it."""
+
+    def bench() -> Bench:
+        subject = load_subject(model, evidence.scales, settings, evidence.engine if settings.layer_info else None)
+        return Bench(subject, samples_for(subject, settings), settings, progress)
+
+    if settings.device_outputs:
+        if settings.backend == "tensorrt":
+            raise InputError("--device-outputs and --backend tensorrt are two engines; give one of them")
+        if not settings.data:
+            raise InputError("--device-outputs needs the inputs that the device ran; add --data")
+        saved = SavedOutputs(settings.device_outputs)
+        # First, so that results which do not fit are refused before the long part.
+        measured = measure_saved(bench(), saved)
+        examination = examine(model, scales, evidence, settings, progress)
+    else:
+        version = require_tensorrt()
+        examination = examine(model, scales, evidence, settings, progress)
+        measured = _measure_engine(bench(), model, examination.evidence, version)
+    found = examination.evidence
+    return replace(
+        examination,
+        evidence=structs.replace(
+            found,
+            device=measured.run,
+            engine=measured.engine or found.engine,
+            comparison=_with_device_scores(found.comparison, measured) if found.comparison else None,
+        ),
+    )
+
+
+def _with_device_scores(comparison: Comparison, measured: Measured) -> Comparison:
+    run, samples, notes = measured.run, comparison.samples, (*comparison.notes, *measured.run.notes)
+    if not measured.outputs:
+        return structs.replace(comparison, notes=notes)
+    if run.samples < samples.count:
+        notes += (f"The device ran the first {run.samples:,} of the {samples.count:,} simulated samples.",)
+        samples = structs.replace(
+            samples, count=run.samples, description=f"the first {run.samples:,} of {samples.description}"
+        )
+    return structs.replace(comparison, source=run.source, outputs=measured.outputs, samples=samples, notes=notes)
+
+
+def _float_build(bench: Bench, model: Path, target: Target | None) -> Build:
+    spans = shape_spans(bench.subject.layout.network, (batch.feed for batch in bench.samples))
+    return Build(model, spans, bench.samples.batch(0).feed, dla=bool(target and target.dla))
+
+
+def _measure_engine(bench: Bench, model: Path, evidence: Evidence, version: Version) -> Measured:
+    subject, build = bench.subject, _float_build(bench, model, evidence.target)
+    suspects = evidence.comparison.suspects if evidence.comparison else ()
+    with tempfile.TemporaryDirectory(prefix="int8doctor-") as folder:
+        if subject.quantized:
+            build, route = replace(build, quantized=True), "the Q/DQ model as given"
+        elif subject.table is None:
+            route = "the float model, without INT8"
+        elif version >= FIRST_WITHOUT_CACHES:
+            build = replace(build, model=Path(folder, "model.qdq.onnx"), quantized=True)
+            save(to_qdq(subject.layout.network, subject.plan), build.model)
+            route = "the model converted to Q/DQ, since it reads no cache"
+        else:
+            build = replace(build, scales=subject.table.scales)
+            route = f"a copy of the scales under the header {cache_header(version)}"
+        measured = LiveRun(bench, build, version).measure(s.tensor for s in suspects if s.tensor)
+    notes = (f"TensorRT {_dotted(version)} built from {route}.", *measured.run.notes)
+    # An engine that was never meant to be INT8 is not judged on its INT8 share.
+    engine = measured.engine if build.quantized or build.scales else None
+    return Measured(structs.replace(measured.run, notes=notes), measured.outputs, engine)
+
+
+def confirm_on_engine(
+    report: FixReport,
+    bench: Bench,
+    batches: Sequence[int],
+    *,
+    model: Path,
+    cache: Path,
+    qdq_model: Path,
+    target: Target | None,
+) -> FixReport:
+    """Build what `fix` wrote, and score it on the held-out batches."""
+    version, build = require_tensorrt(), _float_build(bench, model, target)
+    if bench.subject.quantized or version >= FIRST_WITHOUT_CACHES:
+        build, route = replace(build, model=qdq_model, quantized=True), qdq_model.name
+    else:
+        build, route = replace(build, scales=read_scales(cache).scales, fallback=report.fallback), cache.name
+    agreement = Agreement(bench, "the engine")
+    bench.progress("Building the engine", 0, 1)
+    with running_engine(build, version, bench.outputs) as engine:
+        weighted = [layer for layer in engine.layers().layers if layer.weighted and layer.precision]
+        for expected in expectations(bench, (), batches, "Confirming on the engine"):
+            agreement.add(expected, engine(expected.batch.feed))
+    if not (scores := agreement.scores()):
+        raise InputError("the engine does not give the tensors that were scored; leave out --backend")
+    goals = {(score.name, score.metric): score.threshold for score in report.after}
+    confirmed = tuple(_against(score, goals[score.name, score.metric]) for score in scores)
+    note = f"TensorRT {_dotted(version)} built the engine from {route}"
+    if weighted:
+        in_int8 = sum(layer.precision == "int8" for layer in weighted)
+        note += f", with {in_int8:,} of its {counted(len(weighted), 'weighted layer')} in INT8"
+    report = structs.replace(report, confirmed=confirmed, notes=(*report.notes, f"{note}."))
+    missed = next((score for score in confirmed if score.status == "fail"), None)
+    if missed is None or report.verdict == "fail":
+        return report
+    summary = (
+        f"the TensorRT engine misses the goal of {missed.threshold:g}: {missed.metric} is {missed.value:.3f} "
+        "there, although the simulation meets it; run `int8doctor inspect --backend tensorrt` on "
+        f"{qdq_model.name} to find where they part"
+    )
+    return structs.replace(report, verdict="fail", summary=summary)
+
+
+def _against(score: OutputScore, goal: float) -> OutputScore:
+    """As for the simulation, the few held-out samples fail a plan only when their whole interval does."""
+    if score.value is None or score.interval is None:
+        return score
+    status = "pass" if score.value >= goal else "doubtful" if score.interval[1] >= goal else "fail"
+    return structs.replace(score, threshold=goal, status=status)
+
+
+def _dotted(version: Version) -> str:
+    return ".".join(map(str, version))
