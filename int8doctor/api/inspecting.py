@@ -45,7 +45,11 @@ def inspect(
     )
     evidence = _from_files(table, settings)
 
-    if model_path:
+    if model_path and (settings.device_outputs or settings.backend == "tensorrt"):
+        from int8doctor.api.on_device import examine_on_device
+
+        examination = examine_on_device(model_path, scales_path, evidence, settings, progress)
+    elif model_path:
         from int8doctor.api.examining import examine
 
         examination = examine(model_path, scales_path, evidence, settings, progress)
