@@ -24,9 +24,7 @@ def open_input(path: Path, role: str) -> Iterator[BinaryIO]:
                 raise InputError(f"the {role} {path.name} is a Git LFS pointer; run `git lfs pull`")
             yield stream
     except OSError as error:
-        raise InputError(
-            f"cannot read the {role} {path}: {error.strerror or error}; check the path"
-        ) from error
+        raise InputError(f"cannot read the {role} {path}: {error.strerror or error}; check the path") from error
 
 
 def decode_text(content: bytes, path: Path) -> str:

@@ -62,9 +62,12 @@ def _advice(comparison: Comparison, is_error: bool) -> str:
 
 
 def stands_alone(evidence: Evidence) -> bool:
-    """When the user set a limit, or when the loss outlives the faulty ranges."""
+    """When the user set a limit, or when the loss outlives its supposed cause."""
     limited = evidence.min_score is not None or evidence.max_accuracy_drop is not None
-    return limited or any(score.status == "fail" for score in evidence.corrected or ())
+    # With the engine at fault, the simulation shows what is left once that fault is gone.
+    diverges = evidence.device and any(tensor.diverges for tensor in evidence.device.tensors)
+    left = evidence.corrected or (evidence.device.simulated_outputs if evidence.device and diverges else ())
+    return limited or any(score.status == "fail" for score in left)
 
 
 RULE = Rule(

@@ -125,9 +125,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         return
     findings = list(_known_messages(log))
     yield from findings
-    explained = any(finding.severity == "error" for finding in findings) or any(
-        map(log.event, REPORTED_ELSEWHERE)
-    )
+    explained = any(finding.severity == "error" for finding in findings) or any(map(log.event, REPORTED_ELSEWHERE))
     if (failed := log.event("build-failed")) and not explained:
         first = log.event("error") or failed
         yield RULE.finding(

@@ -51,9 +51,7 @@ def _with_cache(log: BuildLog) -> Finding | None:
             "DeepStream found no calibration cache, so the engine is not INT8",
             "point `int8-calib-file` to a readable cache, then delete the engine file so that it is rebuilt",
         )
-    offered, reused, calibrated = (
-        log.event(kind) for kind in ("cache-offered", "cache-reused", "calibrated")
-    )
+    offered, reused, calibrated = (log.event(kind) for kind in ("cache-offered", "cache-reused", "calibrated"))
     if calibrated and not (reused and reused.line > calibrated.line):
         return _calibrated(log, calibrated, offered is not None and offered.line < calibrated.line)
     if reused:
@@ -64,9 +62,7 @@ def _with_cache(log: BuildLog) -> Finding | None:
             "after any change to the model, the samples or the preprocessing, delete the cache first",
         )
     if offered and log.event("trtexec") and not log.event("int8-requested"):
-        return _finding(
-            offered, "error", "trtexec ignored the cache, because INT8 was not enabled", "add `--int8`"
-        )
+        return _finding(offered, "error", "trtexec ignored the cache, because INT8 was not enabled", "add `--int8`")
     if offered and (unused := log.event("no-calibrator")):
         return _finding(
             unused,

@@ -48,11 +48,7 @@ def _compare(model: ModelFacts, table: ScaleTable) -> Iterator[Finding]:
             tensors=foreign or absent,
             notes=[
                 *notes,
-                *(
-                    ["names that agree do so by accident: their ranges are not this model's"]
-                    if shared
-                    else []
-                ),
+                *(["names that agree do so by accident: their ranges are not this model's"] if shared else []),
             ],
         )
     elif foreign:

@@ -26,8 +26,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         return
     if not engine.has_precisions:
         raise NotChecked(
-            "the layer info has only names; build with `trtexec --profilingVerbosity=detailed` "
-            "and export it again"
+            "the layer info has only names; build with `trtexec --profilingVerbosity=detailed` and export it again"
         )
     by_macs = _by_macs(engine, evidence.model) if evidence.model else []
     work = by_macs or _by_count(evidence, engine)
@@ -52,9 +51,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         )
         return
     if required is not None:
-        notes.insert(
-            0, f"the INT8 share is {percent(share)}, and `--min-int8-share` asks for {percent(required)}"
-        )
+        notes.insert(0, f"the INT8 share is {percent(share)}, and `--min-int8-share` asks for {percent(required)}")
     yield RULE.finding(
         f"the engine runs only {measure} in INT8" if share else "the engine runs no weighted layer in INT8",
         _advice(evidence),
@@ -117,11 +114,7 @@ def _tally(engine: Engine) -> str:
 
 def _advice(evidence: Evidence) -> str:
     log, model = evidence.log, evidence.model
-    if (
-        log
-        and log.event("trtexec")
-        and not (log.event("int8-requested") or log.event("explicit-quantization"))
-    ):
+    if log and log.event("trtexec") and not (log.event("int8-requested") or log.event("explicit-quantization")):
         return "the build never asked for INT8; pass `--int8 --calib=CACHE`, or build a Q/DQ model"
     if evidence.target and evidence.target.fast_int8 is False:
         return "this GPU has no INT8 arithmetic; build in a float type, or deploy on another GPU"

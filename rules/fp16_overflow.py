@@ -10,11 +10,7 @@ _HELP = "keep these layers in FP32, not FP16, wherever they leave INT8; `int8doc
 
 def check(evidence: Evidence) -> Iterator[Finding]:
     model, seen = evidence.model, evidence.observations
-    weights = (
-        {g.name: g.weights.peak for g in model.groups if g.weights and g.weights.peak > FP16_MAX}
-        if model
-        else {}
-    )
+    weights = {g.name: g.weights.peak for g in model.groups if g.weights and g.weights.peak > FP16_MAX} if model else {}
     if weights:
         yield RULE.finding(
             f"the weights of {listed(weights)} reach {number(max(weights.values()))}, beyond FP16's {FP16_MAX:.0f}",
@@ -29,7 +25,8 @@ def check(evidence: Evidence) -> Iterator[Finding]:
             nodes=event.subjects,
             notes=[f"see line {event.line} of the build log"],
         )
-    if model is None:
+    # The sums of integer operators are large by design.
+    if model is None or any(problem.kind == "operator" for problem in model.qdq_problems):
         return
     sizes = seen.peaks if seen else {}
     if seen is None and evidence.scales:

@@ -8,9 +8,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     model, least = evidence.model, evidence.min_int8_share
     assert model
     if least is not None and model.int8_share < least:
-        in_float = sorted(
-            (g for g in model.groups if g.macs and not g.int8), key=lambda g: g.macs, reverse=True
-        )
+        in_float = sorted((g for g in model.groups if g.macs and not g.int8), key=lambda g: g.macs, reverse=True)
         yield RULE.finding(
             f"{percent(model.int8_share)} of the multiply-accumulates can run in INT8, under {percent(least)}",
             "give the listed layers ranges, or Q/DQ nodes on both data and weights",

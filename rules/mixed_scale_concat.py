@@ -24,11 +24,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
             f"`{name}` joins values up to {number(sizes[large])} with values up to {number(sizes[small])}, "
             f"which {'span' if tensor.rounded else 'in INT8 would span'} {steps:.1f} of its {STEPS} steps",
             f"keep `{tensor.node}` and the layers after it in float"
-            + (
-                "; `int8doctor fix` does"
-                if tensor.rounded
-                else ", as TensorRT usually does; --layer-info checks it"
-            ),
+            + ("; `int8doctor fix` does" if tensor.rounded else ", as TensorRT usually does; --layer-info checks it"),
             severity="error" if tensor.rounded and _does_harm(evidence, name, steps) else "warning",
             tensors=[name],
             nodes=model.nodes_of([name]),

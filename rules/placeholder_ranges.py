@@ -17,9 +17,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     commonest = [(size, n) for size, n in Counter(map(number, ranges)).most_common(2) if size != _RELU6]
     repeated = [(size, count) for size, count in commonest if count > 1]
     alike = sum(count for _, count in repeated)
-    if len(ranges) >= RULE.thresholds["fewest_entries"] and alike >= RULE.thresholds["share_alike"] * len(
-        ranges
-    ):
+    if len(ranges) >= RULE.thresholds["fewest_entries"] and alike >= RULE.thresholds["share_alike"] * len(ranges):
         sizes = " or ".join(size for size, _ in repeated)
         yield RULE.finding(f"nothing was calibrated: {alike} of {len(ranges)} ranges are {sizes}", _HELP)
     elif event := evidence.log.event("placeholder-ranges") if evidence.log else None:

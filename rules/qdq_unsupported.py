@@ -25,9 +25,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     operators = next((problem.detail for problem in problems if problem.kind == "operator"), None)
     found = ", ".join(_DESCRIPTIONS[problem.kind] for problem in problems)
     # The INT32 bias is known to fail only up to TensorRT 8.
-    doubtful = {problem.kind for problem in problems} == {"int32-bias"} and (target.trt_version or (8,)) >= (
-        9,
-    )
+    doubtful = {problem.kind for problem in problems} == {"int32-bias"} and (target.trt_version or (8,)) >= (9,)
     yield RULE.finding(
         f"TensorRT {'may reject' if doubtful else 'rejects'} this quantization: {found}"
         + (f" ({operators})" if operators else ""),
@@ -36,10 +34,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         else "quantize symmetrically to INT8 and leave the bias in float; `int8doctor fix` rewrites the model so",
         severity="warning" if doubtful else "error",
         nodes=dict.fromkeys(node for problem in problems for node in problem.nodes),
-        notes=[
-            f"{_DESCRIPTIONS[p.kind]}: {counted(len(p.nodes), 'node')}, {listed(p.nodes, 1)}"
-            for p in problems
-        ],
+        notes=[f"{_DESCRIPTIONS[p.kind]}: {counted(len(p.nodes), 'node')}, {listed(p.nodes, 1)}" for p in problems],
     )
 
 

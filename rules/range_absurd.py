@@ -13,9 +13,7 @@ _HELP = "calibrate again, or let `int8doctor fix` replace the ranges from your s
 def check(evidence: Evidence) -> Iterator[Finding]:
     assert evidence.scales
     ranges = evidence.scales.ranges()
-    absurd = [
-        name for name, size in ranges.items() if is_absurd(size) and not _borne_out(evidence, name, size)
-    ]
+    absurd = [name for name, size in ranges.items() if is_absurd(size) and not _borne_out(evidence, name, size)]
     if bad := grade(evidence, absurd):
         yield RULE.finding(
             f"{counted(len(bad.tensors), 'range')} beyond any trained activation, such as "

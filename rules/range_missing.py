@@ -41,17 +41,16 @@ def _in_log(model: ModelFacts | None, names: list[str]) -> Iterator[Finding]:
     def matters(name: str) -> bool:
         if model is None:
             return not any(mark in name for mark in _HARMLESS_NAMES)
-        return any(
-            group.macs and name in (*group.outputs, *_read_by(model, group.nodes[0]))
-            for group in model.groups
-        )
+        return any(group.macs and name in (*group.outputs, *_read_by(model, group.nodes[0])) for group in model.groups)
 
     harmful = list(filter(matters, names))
     if harmful:
         yield RULE.finding(
-            f"the build found no range for {counted(len(harmful), 'activation')}, so the layers around "
+            f"the build found no range for {counted(len(harmful), 'tensor')}, so the layers around "
             f"them left INT8: {listed(harmful)}",
-            _HELP if model else "give the model too, to tell activations from shapes and indices",
+            _HELP
+            if model
+            else "this is harmless for shapes and indices; give the model too, to tell them from activations",
             severity="warning",
             tensors=harmful,
         )

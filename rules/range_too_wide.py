@@ -5,9 +5,7 @@ from int8doctor.records.consequence import range_findings
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
-    return range_findings(
-        RULE, evidence, "far too wide", "look for one extreme sample in the calibration set"
-    )
+    return range_findings(RULE, evidence, "far too wide", "look for one extreme sample in the calibration set")
 
 
 RULE = Rule(

@@ -127,9 +127,7 @@ def _dla(target: Target, scales: ScaleTable | None, model: ModelFacts | None) ->
         )
 
 
-def _unequal_scales(
-    model: ModelFacts, scales: ScaleTable, ops: tuple[str, ...], noun: str
-) -> Iterator[Finding]:
+def _unequal_scales(model: ModelFacts, scales: ScaleTable, ops: tuple[str, ...], noun: str) -> Iterator[Finding]:
     spans = {}
     for name, facts in model.tensors.items():
         if facts.op in ops and facts.kind == "activation":

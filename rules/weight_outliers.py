@@ -7,11 +7,7 @@ from int8doctor.wording import counted, listed, number
 def check(evidence: Evidence) -> Iterator[Finding]:
     model, comparison = evidence.model, evidence.comparison
     assert model
-    blamed = (
-        {suspect.layer for suspect in comparison.suspects if suspect.cause == "weights"}
-        if comparison
-        else set()
-    )
+    blamed = {suspect.layer for suspect in comparison.suspects if suspect.cause == "weights"} if comparison else set()
     shares = {layer.name: layer.impact_share for layer in comparison.layers} if comparison else {}
     ratios = {}
     for group in model.groups:
@@ -28,9 +24,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
             f"three quarters of the weights span {number(127 / ratios[names[0]])} of the 127 steps",
             "keep these layers in FP16, or train with quantization (QAT); no activation range can mend weights",
             nodes=names,
-            notes=[]
-            if share is None
-            else [f"that layer makes {share:.0%} of the output's noise (simulated)"],
+            notes=[] if share is None else [f"that layer makes {share:.0%} of the output's noise (simulated)"],
         )
 
 

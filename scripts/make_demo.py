@@ -172,9 +172,7 @@ def main() -> None:
         random.permutation(len(images)), [CALIBRATION_SAMPLES, CALIBRATION_SAMPLES + VALIDATION_SAMPLES]
     )
     nodes, shapes = network()
-    model = export(
-        nodes, train(random, nodes, shapes, images[training], labels[training])
-    ).SerializeToString()
+    model = export(nodes, train(random, nodes, shapes, images[training], labels[training])).SerializeToString()
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     (logits,) = session.run(None, {"image": images[validation]})
     accuracy = np.mean(logits.argmax(1) == labels[validation])

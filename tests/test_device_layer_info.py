@@ -51,10 +51,7 @@ def test_metadata_keeps_awkward_names_whole():
 
 
 def test_a_reshape_around_a_gemm_is_not_the_gemm():
-    assert (
-        only_layer(detailed("reshape_after_fc", "NoOp", "Float", "Float", Metadata="[ONNX Layer: fc]")).nodes
-        == ()
-    )
+    assert only_layer(detailed("reshape_after_fc", "NoOp", "Float", "Float", Metadata="[ONNX Layer: fc]")).nodes == ()
 
 
 @pytest.mark.parametrize(

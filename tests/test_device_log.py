@@ -82,8 +82,7 @@ def test_fp16_issues_keep_their_own_weights(read):
         "[TRT]   List of affected weights: tiny",
         "[TRT] - 1 weights are affected by this issue: Detected NaN values.",
         "[TRT]   List of affected weights: broken",
-        "[TRT] - 2 weights are affected by this issue: Detected finite FP32 values "
-        "which would overflow in FP16",
+        "[TRT] - 2 weights are affected by this issue: Detected finite FP32 values which would overflow in FP16",
         "[TRT]   List of affected weights: big, bigger",
     )
     assert log.event("fp16-overflow").subjects == ("old.weight", "big", "bigger")
@@ -134,9 +133,7 @@ def test_the_engine_built_to_calibrate_is_not_the_result(read):
     layer = "Layer(CaskConvolution): c, Tactic: 0x1, x ({0}[1]) -> y ({0}[1])"
     calibration = [heading, layer.format("Float"), "[I] [TRT] Starting Calibration."]
     assert read(*calibration).engine is None
-    assert [layer.precision for layer in read(*calibration, heading, layer.format("Int8")).engine.layers] == [
-        "int8"
-    ]
+    assert [layer.precision for layer in read(*calibration, heading, layer.format("Int8")).engine.layers] == ["int8"]
 
 
 # Version, compute capability, the source of the ranges, and weighted layers in INT8 and in all.
@@ -161,11 +158,7 @@ def test_every_real_log(shared):
     found = {}
     for path in (shared / "real").rglob("*.log*"):
         log = read_log(path)
-        sources = [
-            kind
-            for kind in ("placeholder-ranges", "cache-reused", "explicit-quantization")
-            if log.event(kind)
-        ]
+        sources = [kind for kind in ("placeholder-ranges", "cache-reused", "explicit-quantization") if log.event(kind)]
         weighted = [layer.precision for layer in log.engine.layers if layer.weighted] if log.engine else None
         counts = weighted and (weighted.count("int8"), len(weighted))
         found[path.name] = (log.trt_version, log.compute_capability, " ".join(sources) or None, counts)

@@ -57,10 +57,7 @@ def model(tensors=None, quantized=False, **macs):
 
 
 def engine(**precisions):
-    layers = (
-        EngineLayer(name=name, nodes=(name,), weighted=True, precision=precisions[name])
-        for name in precisions
-    )
+    layers = (EngineLayer(name=name, nodes=(name,), weighted=True, precision=precisions[name]) for name in precisions)
     return Engine(tuple(layers))
 
 

@@ -87,14 +87,10 @@ def test_trtexec_pins_every_node_and_output(shell):
 
 def test_trtexec_gets_only_the_flags_that_it_needs():
     assert (
-        trtexec_command(Fallback(), "m.onnx", "c")
-        == "trtexec --onnx=m.onnx --int8 --calib=c --saveEngine=model.engine"
+        trtexec_command(Fallback(), "m.onnx", "c") == "trtexec --onnx=m.onnx --int8 --calib=c --saveEngine=model.engine"
     )
     assert "--fp16" not in trtexec_command(Fallback((layer("fp32", node("a")),)), "m.onnx", "c")
-    assert (
-        trtexec_command(MIXED, "q.onnx", None)
-        == "trtexec --onnx=q.onnx --stronglyTyped --saveEngine=model.engine"
-    )
+    assert trtexec_command(MIXED, "q.onnx", None) == "trtexec --onnx=q.onnx --stronglyTyped --saveEngine=model.engine"
 
 
 @pytest.mark.parametrize(
@@ -141,9 +137,7 @@ def test_a_qdq_source_has_two_recipes(shell):
 class FakeLayer:
     def __init__(self, name, dtypes=("float32",), is_output=False):
         self.name, self.num_outputs, self.precision, self.types = name, len(dtypes), None, {}
-        self.get_output = [
-            SimpleNamespace(dtype=dtype, is_network_output=is_output) for dtype in dtypes
-        ].__getitem__
+        self.get_output = [SimpleNamespace(dtype=dtype, is_network_output=is_output) for dtype in dtypes].__getitem__
         self.set_output_type = self.types.__setitem__
 
 
@@ -169,9 +163,7 @@ def test_the_snippet_sets_types_and_flags(load):
     layers = [FakeLayer("a", is_output=True), FakeLayer("split", ("float32", "int32")), FakeLayer("b")]
     layers += [FakeLayer("writer"), FakeLayer("other")]
     flags = []
-    load(MIXED, "tensorrt_snippet.py")["apply_fallback"](
-        network(*layers), SimpleNamespace(set_flag=flags.append)
-    )
+    load(MIXED, "tensorrt_snippet.py")["apply_fallback"](network(*layers), SimpleNamespace(set_flag=flags.append))
     assert flags == ["int8", "fp16", "obey"]
     assert [(layer.precision, layer.types) for layer in layers] == [
         ("float16", {0: "float32"}),

@@ -43,9 +43,7 @@ def test_npy(npy, array):
 
 
 def test_lone_sample_and_dynamic_axes(npy):
-    assert np.array_equal(
-        joined(load(npy(VALUES[0]), InputSpec("x", "float32", (1, 3, None, None)))), VALUES[:1]
-    )
+    assert np.array_equal(joined(load(npy(VALUES[0]), InputSpec("x", "float32", (1, 3, None, None)))), VALUES[:1])
 
 
 def test_input_without_a_batch_axis(npy):
@@ -70,9 +68,7 @@ def test_max_samples(npy):
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_npz_with_several_inputs_from_threads(tmp_path, save):
     save(tmp_path / "d.npz", step=np.arange(5), size=[8, 10], x=VALUES, unused=np.array([{}]))
-    samples = load(
-        tmp_path / "d.npz", InputSpec("step", "int32", ()), InputSpec("size", "int64", (2,)), IMAGE
-    )
+    samples = load(tmp_path / "d.npz", InputSpec("step", "int32", ()), InputSpec("size", "int64", (2,)), IMAGE)
     with ThreadPoolExecutor(4) as pool:
         for batch in pool.map(samples.batch, list(range(5)) * 20):
             assert np.array_equal(batch.feed["x"][0], VALUES[batch.start])

@@ -95,10 +95,7 @@ def test_images_of_the_right_size_are_not_resampled(tmp_path, shape, rows, colum
 
 def test_letterbox_and_stretch(tmp_path):
     save(tmp_path / "a.png", size=(56, 28))
-    assert (
-        first(tmp_path, preprocess="raw", resize="letterbox")[0, :, 0].tolist()
-        == [114] * 7 + [200] * 14 + [114] * 7
-    )
+    assert first(tmp_path, preprocess="raw", resize="letterbox")[0, :, 0].tolist() == [114] * 7 + [200] * 14 + [114] * 7
     assert (first(tmp_path, preprocess="raw", resize="stretch")[0] == 200).all()
 
 

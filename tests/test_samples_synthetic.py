@@ -42,9 +42,7 @@ def test_noise_peaks_at_the_range():
 
 
 def test_integer_inputs():
-    inputs = [
-        InputSpec(name, "int64", (None, None)) for name in ("input_ids", "attention_mask", "token_type_ids")
-    ]
+    inputs = [InputSpec(name, "int64", (None, None)) for name in ("input_ids", "attention_mask", "token_type_ids")]
     samples = synthetic_samples([*inputs, InputSpec("flag", "bool", ())], None, {})
     ids, mask, types, flag = samples.batch(0).feed.values()
     assert (ids.shape, ids.dtype, ids.min(), ids.max()) == ((1, 32), np.int64, 1, 9)

@@ -68,9 +68,7 @@ def test_headers(read, header, version, algorithm):
 
 
 def test_cache_as_an_editor_saves_it(read):
-    table = read(
-        f"\ufeff{HEADER} \r\n\r\nin:0: 3F000000  \r\n%a : T = f(b: c): 7f800000\r\nin:0: 3f000000\r\nz: 0"
-    )
+    table = read(f"\ufeff{HEADER} \r\n\r\nin:0: 3F000000  \r\n%a : T = f(b: c): 7f800000\r\nin:0: 3f000000\r\nz: 0")
     assert table.scales == {"in:0": 0.5, "%a : T = f(b: c)": math.inf, "z": 0}
 
 
@@ -89,9 +87,7 @@ def wrapped(low, high):
         ("# ranges\nin:0:254\nan output: 127.\n", "dynamic-ranges"),
         ('{"in:0": [-254, 3], "an output": [0, 127.0]}', "onnxruntime-json"),
         (
-            json.dumps(
-                {"CLS": "TensorsData", "data": {"in:0": wrapped(-254, 2), "an output": wrapped(0, 127)}}
-            ),
+            json.dumps({"CLS": "TensorsData", "data": {"in:0": wrapped(-254, 2), "an output": wrapped(0, 127)}}),
             "onnxruntime-json",
         ),
         ('{"in:0": {"scale": 2, "min": 0}, "an output": {"scale": 1.0}}', "nvdla-json"),
@@ -157,19 +153,13 @@ names = st.text(st.characters(exclude_categories=["C"]), min_size=1).filter(lamb
 
 
 @seeded
-@given(
-    st.dictionaries(names, st.floats(width=32, allow_nan=False), min_size=1), st.sampled_from(["\n", "\r\n"])
-)
+@given(st.dictionaries(names, st.floats(width=32, allow_nan=False), min_size=1), st.sampled_from(["\n", "\r\n"]))
 def test_caches_round_trip(read, scales, newline):
-    assert list(read(format_cache(scales, HEADER).replace("\n", newline)).scales.items()) == list(
-        scales.items()
-    )
+    assert list(read(format_cache(scales, HEADER).replace("\n", newline)).scales.items()) == list(scales.items())
 
 
 @seeded
-@given(
-    st.dictionaries(st.from_regex(r"[a-z/][a-z0-9_./]*(:0)?", fullmatch=True), st.floats(0, 1e30), min_size=1)
-)
+@given(st.dictionaries(st.from_regex(r"[a-z/][a-z0-9_./]*(:0)?", fullmatch=True), st.floats(0, 1e30), min_size=1))
 def test_range_tables_round_trip(read, ranges):
     for content in (
         "".join(f"{name} {value}\n" for name, value in ranges.items()),
@@ -216,9 +206,7 @@ def test_guess_input(version, tensors, expected):
 
 
 def test_helper_names():
-    assert all(
-        map(is_helper_name, ["(Unnamed Layer* 2) [Constant]_output", "(Unnamed ITensor* 9)", "ONNXTRT_x"])
-    )
+    assert all(map(is_helper_name, ["(Unnamed Layer* 2) [Constant]_output", "(Unnamed ITensor* 9)", "ONNXTRT_x"]))
     assert not any(map(is_helper_name, ["/conv/Conv_output_0", "Unnamed", "output"]))
 
 
@@ -243,9 +231,7 @@ def test_real_tables_agree_across_formats(shared):
     for folder in folders:
         text, *others = (read_scales(path).scales for path in sorted(folder.iterdir()))
         assert others == [pytest.approx(text)] * 2
-    assert read_scales(shared / "real/tables/nvdla_lenet.int8.json").range("data") == pytest.approx(
-        0.996, 1e-3
-    )
+    assert read_scales(shared / "real/tables/nvdla_lenet.int8.json").range("data") == pytest.approx(0.996, 1e-3)
     assert len(read_scales(shared / "real/tables/resnet50_per_tensor_dynamic_range.txt").scales) == 178
 
 

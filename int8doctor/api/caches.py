@@ -13,9 +13,7 @@ def header_for(target: Target | None, source: ScaleTable | None = None) -> tuple
     version = target.trt_version if target else None
     notes = []
     if version and version >= _FIRST_WITHOUT_CACHES:
-        notes.append(
-            f"TensorRT {version[0]} reads no cache; build from a Q/DQ model, which `convert` and `fix` write."
-        )
+        notes.append(f"TensorRT {version[0]} reads no cache; build from a Q/DQ model, which `convert` and `fix` write.")
         version = None
     elif version is None and not (source and source.version):
         notes.append("TensorRT may reject another version's header; give --trt-version for your target's.")

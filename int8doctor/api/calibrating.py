@@ -30,16 +30,12 @@ def calibrate(
         raise InputError(f"{model.name} is already quantized, so TensorRT would ignore a cache; use `fix`")
     binned = () if settings.method == "minmax" else set(bench.layout.activations())
     distributions = gather(bench, range(len(bench.samples)), binned)
-    ranges = {
-        name: choose_range(d, settings.method, settings.percentile) for name, d in distributions.items()
-    }
+    ranges = {name: choose_range(d, settings.method, settings.percentile) for name, d in distributions.items()}
     share_through_pools(bench.layout.network, ranges)
     write_output(output, format_cache({name: size / STEPS for name, size in ranges.items()}, header))
 
     if silent := [name for name, distribution in distributions.items() if distribution.top == 0]:
-        notes.append(
-            f"{counted(len(silent), 'tensor')} stayed all zero and got a range of 1: {listed(silent)}."
-        )
+        notes.append(f"{counted(len(silent), 'tensor')} stayed all zero and got a range of 1: {listed(silent)}.")
     if bench.left_out:
         notes.append(f"There are no ranges past {listed(bench.left_out)}, so those layers will run in float.")
     return Calibration(

@@ -49,7 +49,5 @@ def _refuse_unfit(subject: Subject, model: Path, scales: Path) -> None:
         raise InputError(f"{scales.name} belongs to another model or export; {_ADVICE}")
     if not subject.plan.roundings:
         raise InputError(f"{scales.name} puts no layer of {model.name} in INT8; {_ADVICE}")
-    if bad := [
-        rounding.tensor for rounding in subject.plan.roundings if not usable(rounding.quantizer.scale)
-    ]:
+    if bad := [rounding.tensor for rounding in subject.plan.roundings if not usable(rounding.quantizer.scale)]:
         raise InputError(f"{scales.name} has zero, negative or non-finite scales on {listed(bad)}; {_ADVICE}")

@@ -31,11 +31,7 @@ def examine(
 
     words: list[str | Path] = ["fix", model, *([scales] if scales else []), "--out", "fixed"]
     with_data = settings if settings.data else structs.replace(settings, data=Path("SAMPLES"))
-    fix = command_line(
-        words, with_data, (*SAMPLE_OPTIONS, "reference", "task", "min_score", "gpu", "trt_version")
-    )
+    fix = command_line(words, with_data, (*SAMPLE_OPTIONS, "reference", "task", "min_score", "gpu", "trt_version"))
     # trtexec reads nothing but caches.
-    cache = (
-        file_name(scales) if scales and subject.table and subject.table.format == "tensorrt-cache" else None
-    )
+    cache = file_name(scales) if scales and subject.table and subject.table.format == "tensorrt-cache" else None
     return measure(subject, evidence, settings, Commands(file_name(model), cache, fix), progress)

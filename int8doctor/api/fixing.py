@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from msgspec import structs
-
 from int8doctor.api.caches import header_for
 from int8doctor.api.on_device import confirm_on_engine
 from int8doctor.api.preparing import prepare, protect_inputs, require_data, sample_notes
@@ -15,6 +13,7 @@ from int8doctor.config import Settings, checked
 from int8doctor.device.log import read_log
 from int8doctor.device.target import resolve_target
 from int8doctor.diagnose.bench import Bench
+from int8doctor.diagnose.scoring import against_goal
 from int8doctor.diagnose.subject import Subject
 from int8doctor.errors import InputError
 from int8doctor.files import write_output
@@ -26,6 +25,7 @@ from int8doctor.records.repair import Fallback, FixReport, RangeChange
 from int8doctor.repair.candidates import GIVEN, Ranges, as_table
 from int8doctor.repair.conversion import write_qdq
 from int8doctor.repair.cure import Cure
+from int8doctor.repair.goal import key_of
 from int8doctor.repair.pins import fallback_of
 from int8doctor.repair.recipes import recipes
 from int8doctor.report.json import to_json
@@ -110,27 +110,16 @@ def fix(
 
 def _refuse_unfit(bench: Bench, model: Path) -> None:
     if any(problem.kind in ("operator", "activation-axis") for problem in bench.subject.qdq_problems):
-        raise InputError(
-            f"{model.name} is quantized in a way that cannot be undone; give `fix` the float model"
-        )
+        raise InputError(f"{model.name} is quantized in a way that cannot be undone; give `fix` the float model")
     if not any(group.macs for group in bench.layout.groups):
         raise InputError(f"{model.name} has no convolution or matrix multiply to run in INT8")
     if len(bench.samples) < 2:
-        raise InputError(
-            "`fix` chooses on some samples and checks on others, so one batch is too few; give more"
-        )
+        raise InputError("`fix` chooses on some samples and checks on others, so one batch is too few; give more")
 
 
 def _held_out_scores(bench: Bench, cure: Cure, plan: Plan, batches: Sequence[int]) -> tuple[OutputScore, ...]:
-    """Against the goal. The few held-out samples overrule the search only when their whole interval does."""
-    scores = []
-    for score in bench.scorer.scores(bench.evaluate(plan, batches, "Checking on held-out samples")):
-        goal = cure.goal.scores.get((score.name, score.metric))
-        if goal is not None and score.value is not None and score.interval:
-            status = "pass" if score.value >= goal else "doubtful" if score.interval[1] >= goal else "fail"
-            score = structs.replace(score, threshold=goal, status=status)
-        scores.append(score)
-    return tuple(scores)
+    scores = bench.scorer.scores(bench.evaluate(plan, batches, "Checking on held-out samples"))
+    return tuple(against_goal(score, cure.goal.scores.get(key_of(score), score.threshold)) for score in scores)
 
 
 def _repaired_scales(subject: Subject, ranges: Ranges) -> dict[str, float]:
@@ -146,15 +135,11 @@ def _changes(subject: Subject, ranges: Ranges, plan: Plan) -> tuple[RangeChange,
         old = subject.table.range(name) if subject.table else None
         if choice.method != GIVEN and (name in plan.by_tensor or not subject.quantized):
             changes.append(
-                RangeChange(
-                    name, old if old is not None and math.isfinite(old) else None, choice.range, choice.method
-                )
+                RangeChange(name, old if old is not None and math.isfinite(old) else None, choice.range, choice.method)
             )
 
     def importance(change: RangeChange) -> tuple[bool, float]:
-        moved = (
-            abs(math.log(change.after / change.before)) if change.before and change.before > 0 else math.inf
-        )
+        moved = abs(math.log(change.after / change.before)) if change.before and change.before > 0 else math.inf
         return change.tensor in plan.by_tensor, moved
 
     return tuple(sorted(changes, key=importance, reverse=True))
@@ -172,9 +157,7 @@ def _summary(
     steps = f"{counted(len(changes), 'range')} changed and {counted(len(fallback.layers), 'layer')} in float"
     share = f"{percent(int8_share)} of the work in INT8"
     if met:
-        held = (
-            "; the held-out samples fall a little short" if any(s.status == "doubtful" for s in after) else ""
-        )
+        held = "; the held-out samples fall a little short" if any(s.status == "doubtful" for s in after) else ""
         done = steps if changes or fallback.layers else "no change"
         return f"{weakest.metric} meets the goal of {goal:g} with {done}, and {share}{held}"
     if (weakest.value or 0) >= goal:
@@ -193,11 +176,7 @@ def _notes(bench: Bench, fallback: Fallback) -> list[str]:
     if bench.subject.scales_are_foreign:
         notes.append("The given scales were another model's, so none of their entries was kept.")
     if any(layer.precision == "fp16" for layer in fallback.layers) and not bench.settings.fp16:
-        notes.append(
-            f"A strongly typed build runs the float layers of {QDQ_MODEL} in FP32; --fp16 types them FP16."
-        )
+        notes.append(f"A strongly typed build runs the float layers of {QDQ_MODEL} in FP32; --fp16 types them FP16.")
     if bench.left_out:
-        notes.append(
-            f"Scores are for what goes into {listed(bench.left_out)}; the layers past it were not checked."
-        )
+        notes.append(f"Scores are for what goes into {listed(bench.left_out)}; the layers past it were not checked.")
     return notes

@@ -40,9 +40,7 @@ def inspect(
     rules = load_rules(settings.rules_dir)
     check_ignores(settings.ignore, rules)
     baseline = _read_baseline(settings.baseline) if settings.baseline else None
-    model_path, scales_path, table = _sort_out(
-        Path(model) if model else None, Path(scales) if scales else None
-    )
+    model_path, scales_path, table = _sort_out(Path(model) if model else None, Path(scales) if scales else None)
     evidence = _from_files(table, settings)
 
     if model_path and (settings.device_outputs or settings.backend == "tensorrt"):
@@ -90,9 +88,7 @@ def _check_options(settings: Settings) -> None:
 def _read_baseline(path: Path) -> Report:
     report = load_report(path)
     if not isinstance(report, Report):
-        raise InputError(
-            f"{path.name} is a report of `{report.kind}`; a baseline comes from `inspect --json`"
-        )
+        raise InputError(f"{path.name} is a report of `{report.kind}`; a baseline comes from `inspect --json`")
     return report
 
 
@@ -132,9 +128,7 @@ def _without_model(evidence: Evidence, settings: Settings) -> Examination:
         raise InputError("there is nothing to inspect; give a model, a scale file, --log or --layer-info")
     if settings.data or settings.device_outputs or settings.reference or settings.backend == "tensorrt":
         raise InputError("samples and devices need a model to run; give the ONNX file before the scale file")
-    evidence = structs.replace(
-        evidence, scales_input=guess_input(evidence.scales) if evidence.scales else None
-    )
+    evidence = structs.replace(evidence, scales_input=guess_input(evidence.scales) if evidence.scales else None)
     return Examination.not_run(evidence, "no model was given")
 
 

@@ -43,6 +43,7 @@ def measure(
     )
     if plan is None:
         reason = "the scales put no layer in INT8" if subject.table else "there are no scales to simulate"
+        reason = "integer operators cannot be simulated; give --reference" if subject.quantized else reason
         return Examination.not_run(structs.replace(evidence, observations=observations), reason)
 
     bench.release_whole_runs()
@@ -68,12 +69,8 @@ def measure(
     bench.release_segments()
     adviser = Adviser(bench, comparison, peaks, {index: tallies[index] for index in trials})
     suggestions = adviser.suggest(commands, evidence.target)
-    evidence = structs.replace(
-        evidence, observations=observations, comparison=comparison, corrected=adviser.corrected
-    )
-    skipped = tuple(
-        Skipped("comparison past plugins", note, optional=True) for note in _left_out_notes(bench)
-    )
+    evidence = structs.replace(evidence, observations=observations, comparison=comparison, corrected=adviser.corrected)
+    skipped = tuple(Skipped("comparison past plugins", note, optional=True) for note in _left_out_notes(bench))
     return Examination(evidence, skipped=skipped, suggestions=suggestions)
 
 
@@ -86,6 +83,4 @@ def _falls_short(score: OutputScore, settings: Settings) -> bool:
 def _left_out_notes(bench: Bench) -> list[str]:
     if not bench.left_out:
         return []
-    return [
-        f"Left out: {listed(bench.left_out)}, and all that follows. What goes into it is judged as an output."
-    ]
+    return [f"Left out: {listed(bench.left_out)}, and all that follows. What goes into it is judged as an output."]

@@ -17,10 +17,11 @@ from int8doctor.diagnose.examination import Examination
 from int8doctor.diagnose.live_run import LiveRun
 from int8doctor.diagnose.on_device import Agreement, Measured, expectations
 from int8doctor.diagnose.saved_run import measure_saved
+from int8doctor.diagnose.scoring import against_goal
 from int8doctor.diagnose.subject import load_subject
 from int8doctor.errors import InputError
 from int8doctor.graph.export import save, to_qdq
-from int8doctor.records.comparison import Comparison, OutputScore
+from int8doctor.records.comparison import Comparison
 from int8doctor.records.device import Target
 from int8doctor.records.progress import Progress
 from int8doctor.records.repair import FixReport
@@ -128,7 +129,7 @@ def confirm_on_engine(
     if not (scores := agreement.scores()):
         raise InputError("the engine does not give the tensors that were scored; leave out --backend")
     goals = {(score.name, score.metric): score.threshold for score in report.after}
-    confirmed = tuple(_against(score, goals[score.name, score.metric]) for score in scores)
+    confirmed = tuple(against_goal(score, goals[score.name, score.metric]) for score in scores)
     note = f"TensorRT {_dotted(version)} built the engine from {route}"
     if weighted:
         in_int8 = sum(layer.precision == "int8" for layer in weighted)
@@ -143,14 +144,6 @@ def confirm_on_engine(
         f"{qdq_model.name} to find where they part"
     )
     return structs.replace(report, verdict="fail", summary=summary)
-
-
-def _against(score: OutputScore, goal: float) -> OutputScore:
-    """As for the simulation, the few held-out samples fail a plan only when their whole interval does."""
-    if score.value is None or score.interval is None:
-        return score
-    status = "pass" if score.value >= goal else "doubtful" if score.interval[1] >= goal else "fail"
-    return structs.replace(score, threshold=goal, status=status)
 
 
 def _dotted(version: Version) -> str:

@@ -59,9 +59,7 @@ def provenance(
     return Provenance(
         command=command_line(words, settings, options),
         files=tuple(
-            InputFile(role, file_name(path), sha256(split_data_path(path)[0]))
-            for role, path in given.items()
-            if path
+            InputFile(role, file_name(path), sha256(split_data_path(path)[0])) for role, path in given.items() if path
         ),
         versions=versions,
     )

@@ -26,13 +26,9 @@ def weigh(
     """The report with the changes that matter first, and the model's main input."""
     subject = load_subject(model, old, settings)
     if subject.quantized:
-        raise InputError(
-            f"{model.name} is already quantized, so scale files do not apply; give the float model"
-        )
+        raise InputError(f"{model.name} is already quantized, so scale files do not apply; give the float model")
     plans = subject.plan, place(subject.layout, new)
-    changes = [
-        structs.replace(c, rounded=any(c.tensor in plan.by_tensor for plan in plans)) for c in report.changed
-    ]
+    changes = [structs.replace(c, rounded=any(c.tensor in plan.by_tensor for plan in plans)) for c in report.changed]
     changes.sort(key=lambda change: not change.rounded)
     if settings.data is None:
         return structs.replace(report, changed=tuple(changes)), subject.main_input
@@ -45,9 +41,7 @@ def weigh(
     measured = [change for change in changes if change.rounded and change.tensor in runnable][:_MOST_MEASURED]
     batches = spread(len(bench.samples), _IMPACT_BATCHES)
     alone = [plan.only([change.tensor]) for change in measured for plan in plans]
-    impacts = (
-        measure_impacts(bench, alone, batches, "Measuring each change").max(axis=1).reshape(-1, 2).tolist()
-    )
+    impacts = measure_impacts(bench, alone, batches, "Measuring each change").max(axis=1).reshape(-1, 2).tolist()
     ranked = [
         structs.replace(change, before_impact_sqnr_db=decibels(first), after_impact_sqnr_db=decibels(second))
         for change, (first, second) in sorted(

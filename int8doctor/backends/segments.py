@@ -83,9 +83,7 @@ class Segments:
         """The FP32 value of every tensor between groups."""
         values = dict(feed)
         for segment in self._segments:
-            values.update(
-                segment.run({port: values[name] for port, (name, _) in segment.ports.items()}, _FLOAT)
-            )
+            values.update(segment.run({port: values[name] for port, (name, _) in segment.ports.items()}, _FLOAT))
         return values
 
     def rerun(self, plan: Plan, fp32: dict[str, Array]) -> Iterator[tuple[Group, dict[str, Array]]]:

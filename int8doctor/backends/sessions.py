@@ -34,9 +34,7 @@ class Session:
             options.add_external_initializers(list(assembly.weights), values)
         providers = _providers(provider)
         try:
-            session = ort.InferenceSession(
-                assembly.model.SerializeToString(), options, providers, enable_fallback=0
-            )
+            session = ort.InferenceSession(assembly.model.SerializeToString(), options, providers, enable_fallback=0)
         except Exception as error:  # onnxruntime's errors share no base class
             raise Int8DoctorError(f"onnxruntime cannot load the model: {_brief(error)}") from error
         if provider == "cuda" and _CUDA not in session.get_providers():
@@ -49,8 +47,7 @@ class Session:
             return self._runner.infer(feed, check_inputs=False)
         except Exception as error:
             raise InputError(
-                f"onnxruntime cannot run the model on these inputs; check their sizes, or give --shape: "
-                f"{_brief(error)}"
+                f"onnxruntime cannot run the model on these inputs; check their sizes, or give --shape: {_brief(error)}"
             ) from error
 
 
@@ -61,9 +58,7 @@ def _dense(array: Array) -> Array:
 def _brief(error: Exception) -> str:
     """onnxruntime's message without the source locations in it."""
     words = str(error).split(" : ", 3)[-1].split()
-    return " ".join(word for word in words if "::" not in word and ".cc:" not in word and ".h:" not in word)[
-        :400
-    ]
+    return " ".join(word for word in words if "::" not in word and ".cc:" not in word and ".h:" not in word)[:400]
 
 
 def _options() -> ort.SessionOptions:
@@ -93,9 +88,7 @@ def _providers(provider: str) -> list[object]:
     if provider == "cpu":
         return ["CPUExecutionProvider"]
     if _CUDA not in ort.get_available_providers():
-        raise InputError(
-            "--provider cuda needs the onnxruntime-gpu package; install it, or use --provider cpu"
-        )
+        raise InputError("--provider cuda needs the onnxruntime-gpu package; install it, or use --provider cpu")
     return [(_CUDA, {"use_tf32": "0"}), "CPUExecutionProvider"]
 
 

@@ -1,6 +1,6 @@
 """The whole network as one session: the fastest way to get its outputs under one plan."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from onnx import NodeProto, helper
@@ -15,9 +15,14 @@ _QDQ_DOMAIN = "com.microsoft"
 
 
 class WholeRun:
-    """Computes `tensors` as the plan leaves them: before their own rounding, except for outputs."""
+    """Computes `tensors` as the plan leaves them: before their own rounding, except for outputs.
 
-    def __init__(self, network: Network, plan: Plan, provider: str, tensors: Sequence[str] = ()) -> None:
+    Feature maps named in `maxima` come back as each channel's maximum, which spares copying them out.
+    """
+
+    def __init__(
+        self, network: Network, plan: Plan, provider: str, tensors: Sequence[str] = (), maxima: Collection[str] = ()
+    ) -> None:
         self._plan = plan
         self._tensors = tuple(tensors or network.outputs)
         computed = [name for name in self._tensors if name in network.producer]
@@ -55,11 +60,14 @@ class WholeRun:
             constants |= constants_read([*inputs, *node.captured], network.constants)
             protos.append(node.rewired(inputs).proto)
             protos[-1].name = network.layer_names[node]
+        self._pooled = {fresh_name(f"{name}_maxima", taken): name for name in computed if name in maxima}
+        protos += [helper.make_node("GlobalMaxPool", [name], [pooled]) for pooled, name in self._pooled.items()]
+        outputs = [*(name for name in computed if name not in maxima), *self._pooled]
         specs = [typed(spec.name, spec.dtype, spec.shape) for spec in network.inputs]
-        self._session = Session(assemble(network, protos, specs, computed, constants), provider)
+        self._session = Session(assemble(network, protos, specs, outputs, constants), provider)
 
     def __call__(self, feed: Tensors) -> dict[str, Array]:
-        values = {**feed, **self._session.run(feed)}
+        values = {**feed, **{self._pooled.get(name, name): v for name, v in self._session.run(feed).items()}}
         return {name: as_output(self._plan, name, values[name]) for name in self._tensors if name in values}
 
 

@@ -192,9 +192,7 @@ def demo(out: Path | None) -> None:
 
     folder = out or Path(tempfile.mkdtemp(prefix="int8doctor-demo-"))
     files.write_demo_files(folder)
-    model, cache, data, labels = (
-        folder / n for n in (files.MODEL, files.CACHE, files.VALIDATION, files.LABELS)
-    )
+    model, cache, data, labels = (folder / n for n in (files.MODEL, files.CACHE, files.VALIDATION, files.LABELS))
     click.echo(click.wrap_text(files.STORY) + "\n")
     settings = int8doctor.Settings(data=data, labels=labels)
     deliver(int8doctor.inspect(model, cache, settings), settings)

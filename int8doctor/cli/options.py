@@ -107,9 +107,7 @@ def settings_from(flags: dict[str, Any], not_from_file: Iterable[str] = ()) -> S
     config = flags["config"] or (Path(CONFIG_NAME) if Path(CONFIG_NAME).is_file() else None)
     stored = structs.asdict(load_settings(config)) if config else {}
     overridden = {"preprocess", "mean", "std"} if given.keys() & {"preprocess", "mean", "std"} else set()
-    kept = {
-        field: stored[field] for field in (flags.keys() & stored.keys()) - overridden - set(not_from_file)
-    }
+    kept = {field: stored[field] for field in (flags.keys() & stored.keys()) - overridden - set(not_from_file)}
     for field in given.keys() & kept.keys() & {"ignore", "rules_dir"}:
         given[field] = (*kept[field], *given[field])
     return checked(Settings(**kept | given))

@@ -76,9 +76,7 @@ class ArraySource:
         return sample
 
     def problems(self) -> list[SampleProblem]:
-        doubles = {
-            rows.spec: None for group in self._groups for rows in group if rows.array.dtype.name == "float64"
-        }
+        doubles = {rows.spec: None for group in self._groups for rows in group if rows.array.dtype.name == "float64"}
         return [
             SampleProblem(
                 "float64",
@@ -108,16 +106,12 @@ class ArraySource:
         raise InputError(self._shape_error(spec, array.shape))
 
     def _shape_error(self, spec: InputSpec, shape: tuple[int, ...]) -> str:
-        both = (
-            f"{self._origin} has the shape {shape_text(shape)}, but `{spec.name}` is {shape_text(spec.shape)}"
-        )
+        both = f"{self._origin} has the shape {shape_text(shape)}, but `{spec.name}` is {shape_text(spec.shape)}"
         if spec.shape and len(spec.shape) == 4 and len(shape) in (3, 4, 5):
             first = len(shape) - 3
             for given, wanted, order in (("NHWC", "NCHW", (2, 0, 1)), ("NCHW", "NHWC", (1, 2, 0))):
                 axes = (*range(first), *(first + axis for axis in order))
-                if spec.image_layout in (None, wanted) and fits(
-                    [shape[a] for a in axes[first:]], spec.shape[1:]
-                ):
+                if spec.image_layout in (None, wanted) and fits([shape[a] for a in axes[first:]], spec.shape[1:]):
                     cause = f"the samples are {given} and the model reads {wanted}"
                     return f"{both}: {cause}; save array.transpose{axes}"
         return f"{both}; save the samples as the model reads them, with the sample axis first"

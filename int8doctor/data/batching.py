@@ -56,9 +56,7 @@ class Batching:
         if self.size == 1:
             return np.ascontiguousarray(samples[0][np.newaxis])
         if len({sample.shape for sample in samples}) > 1:
-            raise InputError(
-                f"samples of `{spec.name}` differ in shape within a batch of {self.size}; pad them alike"
-            )
+            raise InputError(f"samples of `{spec.name}` differ in shape within a batch of {self.size}; pad them alike")
         return np.ascontiguousarray(np.stack([*samples, *[samples[-1]] * (self.size - len(samples))]))
 
 

@@ -29,9 +29,7 @@ def declared_preprocessing(settings: Settings) -> Preprocessing | None:
     mean, std = settings.mean or (0.0,), settings.std or (1.0,)
     for flag, values in (("--mean", mean), ("--std", std)):
         if len(values) not in (1, 3) or not all(map(math.isfinite, values)):
-            raise InputError(
-                f"{flag} is {_joined(values)}; give one finite number, or one for each of 3 channels"
-            )
+            raise InputError(f"{flag} is {_joined(values)}; give one finite number, or one for each of 3 channels")
     if min(std) <= 0:
         raise InputError(f"--std is {_joined(std)}, but pixels are divided by it; give positive numbers")
     unit = 255 if all(abs(value) <= 1 for value in (*mean, *std)) else 1
@@ -63,14 +61,10 @@ def declared_shapes(settings: Settings, inputs: Sequence[InputSpec]) -> tuple[In
     for option in (part for shapes in settings.shape for part in re.split(r"(?<=[0-9]),(?=.*:)", shapes)):
         name, colon, dimensions = option.strip().rpartition(":")
         if not _DIMENSIONS.fullmatch(dimensions) or not (colon or len(specs) == 1):
-            raise InputError(
-                f"--shape {option} is not a name and positive sizes; write it as NAME:1x3x640x640"
-            )
+            raise InputError(f"--shape {option} is not a name and positive sizes; write it as NAME:1x3x640x640")
         name = name.strip("'\"") if colon else inputs[0].name
         if name not in specs:
-            raise InputError(
-                f"--shape names `{name}`, which is no input of the model; use {listed(specs, 8)}"
-            )
+            raise InputError(f"--shape names `{name}`, which is no input of the model; use {listed(specs, 8)}")
         shape = tuple(int(size) for size in dimensions.lower().split("x"))
         if not fits(shape, specs[name].shape):
             raise InputError(

@@ -65,8 +65,7 @@ class ImageSource:
             SampleProblem(
                 "assumed-preprocessing",
                 self._spec.name,
-                f"no preprocessing was declared, so one was assumed: "
-                f"{self._preprocessing.description}{reason}",
+                f"no preprocessing was declared, so one was assumed: {self._preprocessing.description}{reason}",
                 "declare the deployment's own with --preprocess, or with --mean and --std",
             )
         ]

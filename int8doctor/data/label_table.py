@@ -9,13 +9,9 @@ from typing import NamedTuple
 from int8doctor.errors import InputError
 from int8doctor.files import read_text
 
-_CLASS_INDEX = re.compile(
-    r"\+?([0-9]{1,9})(?:[.,]0{1,2}|\.0{4,})?|([0-9](?:\.[0-9]+)?e\+0[0-8])", re.IGNORECASE
-)
+_CLASS_INDEX = re.compile(r"\+?([0-9]{1,9})(?:[.,]0{1,2}|\.0{4,})?|([0-9](?:\.[0-9]+)?e\+0[0-8])", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[0-9][0-9.,]*(?:e[-+]?[0-9]+)?", re.IGNORECASE)
-_LABEL_HEADING = re.compile(
-    r"(?:labels?|class(?:es)?|targets?|category|y|gt)(?:[ _]?(?:id|idx|index))?", re.I
-)
+_LABEL_HEADING = re.compile(r"(?:labels?|class(?:es)?|targets?|category|y|gt)(?:[ _]?(?:id|idx|index))?", re.I)
 _FILE_HEADING = re.compile(r"(?:file|image|img|path)s?(?:[ _]?(?:name|path|file|id))?", re.IGNORECASE)
 _LAYOUT = "write one class index a line, or `file,label` rows under that header"
 
@@ -62,9 +58,7 @@ def _rows(text: str, file: str) -> list[_Row]:
     header = next((n for n, line in list(lines.items())[:5] if _names_both_columns(line)), 0)
     lines = {number: line for number, line in lines.items() if number >= header}
     # A file name may hold a separator, but only the real one is on every line.
-    separator = next(
-        (s for s in "\t;,|" if lines and all(s in line.strip(" ") for line in lines.values())), None
-    )
+    separator = next((s for s in "\t;,|" if lines and all(s in line.strip(" ") for line in lines.values())), None)
     if separator:
         table = _split_csv(list(lines.values()), separator, file)
     else:
@@ -72,9 +66,7 @@ def _rows(text: str, file: str) -> list[_Row]:
     rows = [_Row(number, cells) for number, cells in zip(lines, table, strict=True)]
     for row in rows:
         if len(row.cells) != len(rows[-1].cells):
-            raise InputError(
-                f"lines {row.line} and {rows[-1].line} of {file} have different columns; {_LAYOUT}"
-            )
+            raise InputError(f"lines {row.line} and {rows[-1].line} of {file} have different columns; {_LAYOUT}")
     if not separator and (mixed := [n for n, line in lines.items() if re.search(r"[,;]\s*[0-9]+$", line)]):
         plain = next((n for n in lines if n not in mixed), mixed[-1])
         raise InputError(f"lines {plain} and {mixed[0]} of {file} have different separators; {_LAYOUT}")

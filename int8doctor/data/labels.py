@@ -48,9 +48,7 @@ def _from_npy(path: Path) -> Array:
                 return values.argmax(axis=1).astype(np.int64)
         elif ((values >= 0) & (values.astype(float) < 2**31) & (values == np.floor(values))).all():
             return values.reshape(-1).astype(np.int64)
-    raise InputError(
-        f"{path.name} holds neither whole numbers from 0 nor one-hot rows; save one class index a sample"
-    )
+    raise InputError(f"{path.name} holds neither whole numbers from 0 nor one-hot rows; save one class index a sample")
 
 
 def _names_images(rows: Sequence[LabelRow], images: Sequence[Path]) -> bool:
@@ -84,9 +82,7 @@ def _by_file(rows: Sequence[LabelRow], images: Sequence[Path], file: str) -> lis
         if not matches:
             raise InputError(f"{file} has no label for {shown}; add a row for it, or remove the image")
         if len({label for _, label in matches}) > 1 or owners.setdefault(matches[0][0], path) != path:
-            raise InputError(
-                f"{file} is ambiguous about {shown}; give each image one row, with its folder in the name"
-            )
+            raise InputError(f"{file} is ambiguous about {shown}; give each image one row, with its folder in the name")
         labels.append(matches[0][1])
     return labels
 

@@ -31,9 +31,7 @@ _SIGNATURES = {
 }
 
 
-def load_samples(
-    inputs: Sequence[InputSpec], settings: Settings, fallback: Preprocessing | None = None
-) -> Samples:
+def load_samples(inputs: Sequence[InputSpec], settings: Settings, fallback: Preprocessing | None = None) -> Samples:
     """The samples of `settings.data`. `fallback` serves images whose preprocessing is not declared."""
     if settings.data is None:
         raise InputError(f"no samples were given with --data; {_FORMATS}")
@@ -44,9 +42,7 @@ def load_samples(
         if images := [file for file in files if is_image(file)]:
             samples = _image_samples(batching, images, settings, fallback)
         else:
-            samples = _array_samples(
-                batching, path, _file_groups(_array_files(path, files), inputs), settings
-            )
+            samples = _array_samples(batching, path, _file_groups(_array_files(path, files), inputs), settings)
     elif path.suffix == ".py":
         groups = script_groups(path, function or "load_data", inputs, Spill())
         samples = _array_samples(batching, path, groups, settings)
@@ -97,9 +93,7 @@ def _file_groups(files: Sequence[Path], inputs: Sequence[InputSpec]) -> Generato
             raise InputError(f"{file.name} is in no known format for samples; {_FORMATS}")
 
 
-def _array_samples(
-    batching: Batching, path: Path, groups: Generator[Group, None, None], settings: Settings
-) -> Samples:
+def _array_samples(batching: Batching, path: Path, groups: Generator[Group, None, None], settings: Settings) -> Samples:
     with closing(groups):
         source = ArraySource(batching, groups, path.name or "the data folder", settings.max_samples)
     count = min(source.count, settings.max_samples or source.count)
@@ -110,9 +104,7 @@ def _array_samples(
         count,
         kind="user",
         describe=lambda shown: f"{counted(shown, 'sample')}, fed as given",
-        labels=load_labels(settings.labels, count, source.count if whole else None)
-        if settings.labels
-        else None,
+        labels=load_labels(settings.labels, count, source.count if whole else None) if settings.labels else None,
         problems=source.problems(),
     )
 

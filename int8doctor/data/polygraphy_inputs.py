@@ -69,9 +69,7 @@ def _decode(encoded: Any, origin: str, spill: Spill) -> StoredArray:
     return store_npy(io.BytesIO(content), len(content), origin, spill)
 
 
-def script_groups(
-    path: Path, function: str, inputs: Sequence[InputSpec], spill: Spill
-) -> Generator[Group, None, None]:
+def script_groups(path: Path, function: str, inputs: Sequence[InputSpec], spill: Spill) -> Generator[Group, None, None]:
     """Runs the user's script. Close the generator to restore standard output."""
     with open_input(path, "data-loader script"):
         pass
@@ -79,9 +77,7 @@ def script_groups(
         try:
             loader = runpy.run_path(str(path), run_name=path.stem).get(function)
             if not callable(loader):
-                raise InputError(
-                    f"{path.name} defines no function `{function}`; add it, or pass {path.name}:NAME"
-                )
+                raise InputError(f"{path.name} defines no function `{function}`; add it, or pass {path.name}:NAME")
             for feed in loader():
                 if not isinstance(feed, Mapping):
                     raise InputError(
@@ -90,8 +86,7 @@ def script_groups(
                     )
                 keys = match_keys(list(feed), inputs, path.name)
                 yield {
-                    name: spill.keep(np.asarray(feed[key]), f"`{key}` from {path.name}")
-                    for name, key in keys.items()
+                    name: spill.keep(np.asarray(feed[key]), f"`{key}` from {path.name}") for name, key in keys.items()
                 }
         except InputError:
             raise

@@ -70,9 +70,7 @@ class Samples:
 
     def batch(self, index: int) -> Batch:
         start = self._starts[index]
-        samples = [
-            self._read(position) for position in range(start, min(start + self.batch_size, self._total))
-        ]
+        samples = [self._read(position) for position in range(start, min(start + self.batch_size, self._total))]
         if self._screening:
             for position, sample in enumerate(samples, start):
                 self._screening.note(position, sample)

@@ -83,9 +83,7 @@ class Spill:
 
 def _require_numbers(dtype: np.dtype[Any], origin: str) -> None:
     if dtype.hasobject:
-        raise InputError(
-            f"{origin} holds Python objects, which are never unpickled; save numeric arrays of one shape"
-        )
+        raise InputError(f"{origin} holds Python objects, which are never unpickled; save numeric arrays of one shape")
     if dtype.kind not in "fiub":
         raise InputError(f"{origin} holds {dtype} values, not real numbers; save plain numeric arrays")
 
@@ -123,9 +121,7 @@ def open_npy(path: Path, role: str, spill: Spill) -> StoredArray:
         return store_npy(stream, path.stat().st_size, path.name, spill, (opener, 0))
 
 
-def open_npz(
-    path: Path, choose: Callable[[Sequence[str]], dict[str, str]], spill: Spill
-) -> dict[str, StoredArray]:
+def open_npz(path: Path, choose: Callable[[Sequence[str]], dict[str, str]], spill: Spill) -> dict[str, StoredArray]:
     """`choose` maps input names to the archive's keys. Other members are never opened."""
     opener = partial(open_input, path.absolute(), "data file")
     arrays = {}

@@ -30,9 +30,7 @@ def synthetic_samples(
     """`ranges` sizes the inputs that no preprocessing covers. Zero and non-finite ranges are passed over."""
     batching = Batching.of(inputs)
     shapes = {spec.name: _sample_shape(batching, spec) for spec in inputs}
-    refuse_huge_batch(
-        sum(math.prod(shapes[s.name]) * (batching.size if batching.is_batched(s) else 1) for s in inputs)
-    )
+    refuse_huge_batch(sum(math.prod(shapes[s.name]) * (batching.size if batching.is_batched(s) else 1) for s in inputs))
     peaks = {spec.name: _peak(spec, ranges) for spec in inputs}
 
     def read(index: int) -> dict[str, Array]:

@@ -56,9 +56,7 @@ def parse_layer_info(text: str, origin: str) -> Engine:
     layers = document.layers if isinstance(document, _Document) else document
     if not layers:
         raise InputError(f"{origin} lists no layers; {_EXPORT}")
-    return Engine(
-        tuple(engine_layer(layer) if isinstance(layer, str) else _convert(layer) for layer in layers)
-    )
+    return Engine(tuple(engine_layer(layer) if isinstance(layer, str) else _convert(layer) for layer in layers))
 
 
 def _convert(layer: _Layer) -> EngineLayer:

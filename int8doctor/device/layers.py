@@ -16,9 +16,7 @@ _TYPE_WORDS: dict[str, Precision] = {
 }
 _WEIGHTED_KIND = re.compile(r"conv(?!er)|cudnn$|correlation|gemm|matmul|matrixmul|fullyconnected", re.I)
 _WEIGHTED_KERNEL = re.compile(r"__myl_(?:[A-Z]\w*)?Fc|_gemm_mha")
-_COPY_NAME = re.compile(
-    r"^Reformatting CopyNode | (?:input|output) reformatter \d+$| copy$|_copy_(?:in|out)put$"
-)
+_COPY_NAME = re.compile(r"^Reformatting CopyNode | (?:input|output) reformatter \d+$| copy$|_copy_(?:in|out)put$")
 _RESHAPE_HELPER = re.compile(r"(?:reshape|(?:copied_)?(?:un)?squeeze(?:_node)?)_(?:before|after)_(.*)", re.S)
 _REGION = re.compile(r"\{ForeignNode\[(.*)\]\}", re.S)
 _SUFFIX = re.compile(r"(?:_myl\d+_\d+)?(?: ?\[profile \d+\])?$")

@@ -44,9 +44,7 @@ def read_log(path: Path) -> BuildLog:
                         raise _utf16_error(path)
                     scan.read(block)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise InputError(
-                f"the log {path.name} is a damaged gzip file ({error}); copy it again"
-            ) from error
+            raise InputError(f"the log {path.name} is a damaged gzip file ({error}); copy it again") from error
     if not scan.is_tensorrt_log:
         raise InputError(
             f"{path.name} is not a TensorRT build log; save both output streams of the build, "
@@ -152,9 +150,7 @@ class _Scan:
 
     def result(self) -> BuildLog:
         self._infer_events()
-        events = (
-            LogEvent(kind, line, tuple(self._subjects[kind])) for kind, line in self._first_lines.items()
-        )
+        events = (LogEvent(kind, line, tuple(self._subjects[kind])) for kind, line in self._first_lines.items())
         device = self._gpu or next(iter(self._subjects.get("unsupported-sm", ())), "")
         return BuildLog(
             events=tuple(sorted(events, key=lambda event: event.line)),

@@ -53,9 +53,7 @@ class EngineListing:
         ]
         if explicit_quantization:  # A region with a float border may still hold Q/DQ pairs.
             layers = [
-                msgspec.structs.replace(layer, precision=None)
-                if layer.opaque and layer.precision != "int8"
-                else layer
+                msgspec.structs.replace(layer, precision=None) if layer.opaque and layer.precision != "int8" else layer
                 for layer in layers
             ]
         return Engine(tuple(layers)) if layers else None

@@ -22,7 +22,8 @@ from int8doctor.diagnose.scoring import Scorer, Tally, per_sample
 from int8doctor.diagnose.subject import Subject, lay_out
 from int8doctor.diagnose.tasks import choose_judges
 from int8doctor.errors import InputError
-from int8doctor.graph.network import Array, Tensors
+from int8doctor.graph.groups import Group
+from int8doctor.graph.network import Array, Network, Tensors
 from int8doctor.graph.plan import Plan
 from int8doctor.graph.plugins import upstream_of_plugins
 from int8doctor.records.preprocessing import implied_by
@@ -33,7 +34,9 @@ from int8doctor.wording import listed
 Result = TypeVar("Result")
 Run = Callable[[Tensors], dict[str, Array]]
 
-_AFFORDABLE_MACS = 10e9
+_AFFORDABLE_MACS = 6e9
+_MACS_PER_CALL = 2e6
+"""Running a group at all takes about as long as this much work."""
 _KEPT_OUTPUT_BYTES = 96 << 20
 _LARGEST_INPUT_RANGE = 1e6
 
@@ -84,8 +87,11 @@ class Bench:
 
     @cached_property
     def watched(self) -> WholeRun:
-        """The float network, giving the tensors between groups as well as its outputs."""
-        return self.whole(Plan(), list(dict.fromkeys([*self.layout.boundaries(), *self.outputs])))
+        """The float network, giving its outputs, and enough of each tensor between groups to know its peak."""
+        network = self.layout.network
+        maps = {name for group in self.layout.groups if _is_rectified_map(group, network) for name in group.outputs}
+        tensors = list(dict.fromkeys([*self.layout.boundaries(), *self.outputs]))
+        return WholeRun(network, Plan(), self.settings.provider, tensors, maps.difference(self.outputs))
 
     @cached_property
     def _external_reference(self) -> Run | None:
@@ -134,10 +140,10 @@ class Bench:
             self._kept[batch.start] = outputs
         return outputs
 
-    def affordable(self, fewest: int, most: int) -> int:
-        """How often to repeat something that costs about one pass: more often, the smaller the model."""
-        macs = sum(group.macs for group in self.layout.groups)
-        return min(max(int(_AFFORDABLE_MACS / max(macs, 1)), fewest), most)
+    def affordable(self, fewest: int, most: int, passes: int = 1) -> int:
+        """How often to repeat something that costs about this many passes: more often, the smaller the model."""
+        macs = sum(group.macs + _MACS_PER_CALL for group in self.layout.groups)
+        return min(max(int(_AFFORDABLE_MACS / max(macs * passes, 1)), fewest), most)
 
     def each(self, work: Callable[[Batch], Result], indices: Sequence[int], stage: str) -> Iterator[Result]:
         return in_parallel(lambda index: work(self.samples.batch(index)), indices, stage, self.progress)
@@ -170,6 +176,13 @@ class Bench:
 
     def release_segments(self) -> None:
         self.__dict__.pop("segments", None)
+
+
+def _is_rectified_map(group: Group, network: Network) -> bool:
+    """A convolution whose output cannot be negative, so that its maximum is its peak."""
+    last = group.nodes[-1]
+    floor = last.attribute("min") if len(last.inputs) < 2 else network.constants.get(last.inputs[1])
+    return group.head.op == "Conv" and (last.op == "Relu" or (last.op == "Clip" and floor is not None and floor >= 0))
 
 
 def _paired(wanted: Sequence[str], offered: Sequence[str], what: str) -> dict[str, str]:

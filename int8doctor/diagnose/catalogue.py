@@ -40,9 +40,7 @@ def _load(file: Path) -> Rule:
     try:
         exec(compile(file.read_bytes(), file.name, "exec"), namespace)
     except Exception as error:
-        raise InputError(
-            f"the rule file {file.name} failed to load: {type(error).__name__}: {error}"
-        ) from error
+        raise InputError(f"the rule file {file.name} failed to load: {type(error).__name__}: {error}") from error
     rule = namespace.get("RULE")
     if not isinstance(rule, Rule):
         raise InputError(f"{file.name} defines no `RULE = Rule(...)`; begin its name with _ if it is no rule")

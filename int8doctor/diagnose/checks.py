@@ -29,14 +29,10 @@ class Checked:
 def check_ignores(ignores: Iterable[str], rules: Sequence[Rule]) -> None:
     for ignore in ignores:
         if (name := ignore.partition(":")[0]) not in {rule.name for rule in rules}:
-            raise InputError(
-                f"--ignore names the unknown rule `{name}`; `int8doctor explain` lists the rules"
-            )
+            raise InputError(f"--ignore names the unknown rule `{name}`; `int8doctor explain` lists the rules")
 
 
-def run_rules(
-    rules: Sequence[Rule], evidence: Evidence, absent: Mapping[str, str], ignores: Sequence[str]
-) -> Checked:
+def run_rules(rules: Sequence[Rule], evidence: Evidence, absent: Mapping[str, str], ignores: Sequence[str]) -> Checked:
     """`absent` says, by field, why evidence is missing."""
     found: list[tuple[Rule, Finding]] = []
     skipped, ran = [], []

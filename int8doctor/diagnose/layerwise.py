@@ -17,6 +17,7 @@ from int8doctor.records.comparison import Cause, Histogram, Layer, SampleSet, Su
 from int8doctor.records.scales import usable
 from int8doctor.wording import counted
 
+_COMPARED_BATCHES = (4, 32)
 _PROBE_BATCHES = 8
 _SCREENING_BATCHES = 2
 _MOST_CONTENDERS = 8
@@ -43,9 +44,7 @@ def compare_layers(
     blamed = study.blame(loses_accuracy)
     suspects = study.suspects(blamed)
     earliest = min(blamed, key=study.sites.index, default=None)
-    histograms = _histograms(
-        bench, [s.tensor for s in suspects[:_MOST_CONTENDERS] if s.tensor], peaks, study.probes
-    )
+    histograms = _histograms(bench, [s.tensor for s in suspects[:_MOST_CONTENDERS] if s.tensor], peaks, study.probes)
     return Layerwise(
         layers=tuple(map(study.layer, study.sites)),
         ranges=tuple(study.tensor_range(name, histograms.get(name)) for name in study.faults),
@@ -62,7 +61,8 @@ class _Study:
         self.bench, self.plan, self.peaks = bench, plan, peaks
         self.sites = sites_of(bench.layout, plan)
         self.probes = spread(len(bench.samples), _PROBE_BATCHES)
-        self.errors = measure_errors(bench, plan, self.sites, self.probes)
+        self.compared = spread(len(bench.samples), bench.affordable(*_COMPARED_BATCHES, passes=4))
+        self.errors = measure_errors(bench, plan, self.sites, self.compared)
         self.faults: dict[str, Cause | None] = {}
         for site in self.sites:
             for rounding in site.own.roundings:
@@ -76,10 +76,12 @@ class _Study:
         )
         self.impacts: dict[Site, Array] = {}
         self.measured_on: dict[Site, Sequence[int]] = {}
-        screening = [self.probes[index] for index in spread(len(self.probes), _SCREENING_BATCHES)]
-        self.measure(by_local_error[:MOST_MEASURED], screening, "Measuring each layer's impact")
+        count = bench.affordable(_SCREENING_BATCHES, _PROBE_BATCHES, passes=4 * min(len(self.quantized), MOST_MEASURED))
+        self.screening = [self.probes[index] for index in spread(len(self.probes), count)]
+        self.measure(by_local_error[:MOST_MEASURED], self.screening, "Measuring each layer's impact")
 
     def measure(self, sites: Sequence[Site], batches: Sequence[int], stage: str) -> None:
+        sites = [site for site in sites if self.measured_on.get(site) != batches]
         impacts = measure_impacts(self.bench, [site.own for site in sites], batches, stage)
         self.impacts.update(zip(sites, impacts, strict=True))
         self.measured_on.update(dict.fromkeys(sites, batches))
@@ -103,9 +105,7 @@ class _Study:
         blamed = [site for site in faulty if np.any(self.impacts[site] >= limit)]
         if loses_accuracy and ranked and not blamed:
             contenders = ranked[:_MOST_CONTENDERS]
-            self.measure(
-                [site for site in contenders if site not in faulty], self.probes, "Confirming suspects"
-            )
+            self.measure(contenders, self.probes, "Confirming suspects")
             worst = max(contenders, key=self.harm)
             blamed = [site for site in contenders if site is worst or self.share(site) >= _SUSPECT_SHARE]
         return sorted(blamed, key=self.harm, reverse=True)
@@ -114,25 +114,19 @@ class _Study:
         mixed = [site for site in blamed if site.own.roundings and site.own.weights and not self.faulty(site)]
         weights_alone = [Plan(weights=site.own.weights) for site in mixed]
         impacts = measure_impacts(self.bench, weights_alone, self.probes, "Finding causes")
-        by_weights = {
-            site for site, impact in zip(mixed, impacts, strict=True) if 2 * impact.max() > self.harm(site)
-        }
+        by_weights = {site for site, impact in zip(mixed, impacts, strict=True) if 2 * impact.max() > self.harm(site)}
         return tuple(self._suspect(site, site in by_weights or not site.own.roundings) for site in blamed)
 
     def _suspect(self, site: Site, by_weights: bool) -> Suspect:
         tensor: str | None = None
         cause: Cause = "weights"
         total = site.total(self.errors)
-        evidence = (
-            f"rounding its weights alone leaves {sqnr_db(total.signal, total.weights):.0f} dB at its output"
-        )
+        evidence = f"rounding its weights alone leaves {sqnr_db(total.signal, total.weights):.0f} dB at its output"
         if not by_weights:
             tensor = max(self.faulty(site) or site.own.by_tensor, key=lambda name: self.errors[name].local)
             errors = self.errors[tensor]
             cause = self.faults[tensor] or ("clipping" if errors.clipping > errors.rounding else "rounding")
-            evidence = describe_range(
-                cause, self.plan.by_tensor[tensor][0].quantizer, self.peaks[tensor], errors
-            )
+            evidence = describe_range(cause, self.plan.by_tensor[tensor][0].quantizer, self.peaks[tensor], errors)
         return Suspect(
             layer=site.name,
             nodes=self._nodes(site),
@@ -185,10 +179,9 @@ class _Study:
         )
 
     def notes(self) -> tuple[str, ...]:
-        probes = self._count(self.probes)
-        screened = self._count(self.probes[:_SCREENING_BATCHES])
         notes = [
-            f"Layer errors are from {counted(probes, 'sample')}; impact is from {screened}, or {probes} for suspects."
+            f"Layer errors are from {counted(self._count(self.compared), 'sample')}; "
+            f"impact is from {self._count(self.screening)}, or {self._count(self.probes)} for suspects."
         ]
         if len(self.quantized) > len(self.impacts):
             notes.append(
@@ -216,8 +209,6 @@ def _histograms(
 
     counts = np.sum(list(bench.each(work, batches[:_SCREENING_BATCHES], "Drawing histograms")), axis=0)
     return {
-        name: Histogram(
-            float(f"{peaks[name]:.6g}"), tuple(float(f"{n / max(row.sum(), 1):.3g}") for n in row)
-        )
+        name: Histogram(float(f"{peaks[name]:.6g}"), tuple(float(f"{n / max(row.sum(), 1):.3g}") for n in row))
         for name, row in zip(tensors, counts, strict=True)
     }

@@ -13,7 +13,7 @@ from int8doctor.graph.plan import Plan
 from int8doctor.records.scales import usable
 
 _BATCHES = 4
-_SIGN_BATCHES = 8
+_SIGN_BATCHES = 4
 _FEWEST_RANGES = 8
 _BETTER_FIT = 0.7
 _AFFINE = ("BatchNormalization", "Mul", "Add")

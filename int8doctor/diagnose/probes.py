@@ -66,9 +66,7 @@ class Errors:
         return self.clipped / self.nonzero if self.nonzero else 0.0
 
 
-def measure_errors(
-    bench: Bench, plan: Plan, sites: Sequence[Site], indices: Sequence[int]
-) -> dict[str, Errors]:
+def measure_errors(bench: Bench, plan: Plan, sites: Sequence[Site], indices: Sequence[int]) -> dict[str, Errors]:
     segments = bench.segments
 
     def work(batch: Batch) -> dict[str, Errors]:

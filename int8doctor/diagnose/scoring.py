@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from msgspec import structs
 
 from int8doctor.data.samples import Batch
 from int8doctor.diagnose import metrics
@@ -46,9 +47,7 @@ class Scorer:
 
     def tally(self, batch: Batch, reference: Tensors, other: Tensors) -> Tally:
         tally = np.full((batch.size, len(self.judges), 6), np.nan)
-        for index, pair in enumerate(
-            zip(per_sample(reference, batch), per_sample(other, batch), strict=True)
-        ):
+        for index, pair in enumerate(zip(per_sample(reference, batch), per_sample(other, batch), strict=True)):
             for judge, row in zip(self.judges, tally[index], strict=True):
                 view = judge.view(pair[0])
                 if pair[0][judge.output].shape != pair[1][judge.output].shape:
@@ -56,9 +55,7 @@ class Scorer:
                     continue
                 row[:4] = *judge.score(*pair), energy(view), noise(view, judge.view(pair[1]))
                 if self.labels is not None and judge.label and judge.label(pair[0]).size == 1:
-                    row[4:] = [
-                        judge.label(outputs).item() == self.labels[batch.start + index] for outputs in pair
-                    ]
+                    row[4:] = [judge.label(outputs).item() == self.labels[batch.start + index] for outputs in pair]
         return tally
 
     def scores(self, tallies: Iterable[Tally]) -> tuple[OutputScore, ...]:
@@ -85,9 +82,7 @@ class Scorer:
                 status = "pass"
             elif self.judged:
                 status = "fail" if high < threshold or self.min_score is not None else "doubtful"
-        accuracies = [
-            None if np.isnan(total) else round(total / len(rows), 6) for total in totals[4:].tolist()
-        ]
+        accuracies = [None if np.isnan(total) else round(total / len(rows), 6) for total in totals[4:].tolist()]
         return OutputScore(
             name=judge.output,
             task=judge.task,
@@ -112,3 +107,11 @@ def worst_score(scores: Iterable[OutputScore]) -> OutputScore | None:
     """The one with the least room above its threshold."""
     scored = (score for score in scores if score.value is not None)
     return min(scored, key=lambda score: (score.value or 0) - score.threshold, default=None)
+
+
+def against_goal(score: OutputScore, goal: float) -> OutputScore:
+    """For a few held-out samples, which fail a goal only when their whole interval does."""
+    if score.value is None or score.interval is None:
+        return score
+    status = "pass" if score.value >= goal else "doubtful" if score.interval[1] >= goal else "fail"
+    return structs.replace(score, threshold=goal, status=status)

@@ -63,9 +63,7 @@ class Subject:
     @cached_property
     def foreign_entries(self) -> tuple[str, ...]:
         entries = self.table.scales if self.table and not self.quantized else ()
-        return facts.foreign_names(
-            self.layout.network, (name for name in entries if not is_helper_name(name))
-        )
+        return facts.foreign_names(self.layout.network, (name for name in entries if not is_helper_name(name)))
 
     @property
     def scales_are_foreign(self) -> bool:
@@ -92,9 +90,7 @@ class Subject:
         )
 
 
-def load_subject(
-    model: Path, table: ScaleTable | None, settings: Settings, engine: Engine | None = None
-) -> Subject:
+def load_subject(model: Path, table: ScaleTable | None, settings: Settings, engine: Engine | None = None) -> Subject:
     network = load_network(model)
     network = replace(network, inputs=declared_shapes(settings, network.inputs))
     if is_quantized(network):
@@ -107,9 +103,7 @@ def load_subject(
     if engine is None or not engine.has_precisions:
         return Subject(layout, place(layout, table), table)
     if followed := follow_engine(layout, table, engine):
-        return Subject(
-            *followed, table, notes=("The simulation follows the engine's precisions and fusions.",)
-        )
+        return Subject(*followed, table, notes=("The simulation follows the engine's precisions and fusions.",))
     note = "The engine's layer names are not this model's, so the simulation could not follow the engine."
     return Subject(layout, place(layout, table), table, notes=(note,))
 
@@ -125,9 +119,7 @@ def _quantized_subject(quantized: Network, settings: Settings) -> Subject:
     if settings.reference:
         reference = fold_weights(load_network(settings.reference))
         if is_quantized(reference):
-            raise InputError(
-                f"the reference {settings.reference.name} is quantized too; give the float model"
-            )
+            raise InputError(f"the reference {settings.reference.name} is quantized too; give the float model")
         network = _with_float_weights(network, plan, reference)
     table = table_of(plan) if plan.roundings else None
     return Subject(lay_out(network, plan), plan, table, True, qdq_problems(quantized), reference)

@@ -56,6 +56,4 @@ def constants_read(names: Iterable[str], constants: Mapping[str, Array]) -> dict
 
 
 def assemble_whole(network: Network, inputs: Iterable[onnx.ValueInfoProto]) -> Assembly:
-    return assemble(
-        network, [node.proto for node in network.nodes], inputs, network.outputs, network.constants
-    )
+    return assemble(network, [node.proto for node in network.nodes], inputs, network.outputs, network.constants)

@@ -14,8 +14,9 @@ from int8doctor.records.scales import ScaleTable
 
 _SMALLEST_FAN_IN = 16
 _SAMPLED_WEIGHTS = 64
-# TensorRT 10 names a helper's output after the node or initializer that it serves.
-_DERIVED_SUFFIX = re.compile(r"(_\d+)?(_output(_\d+)?)?$")
+# TensorRT 10 names a helper's output after the node or constant that it serves.
+_HELPER_OUTPUT = re.compile(r"(.+?)(_\d+)?_output(_\d+)?")
+_CONSTANT_OUTPUT = re.compile(r".*Constant(_\d+)?_output_0_output")
 
 
 def tensor_facts(layout: Layout, plan: Plan) -> dict[str, TensorFacts]:
@@ -32,9 +33,7 @@ def tensor_facts(layout: Layout, plan: Plan) -> dict[str, TensorFacts]:
     facts = {name: TensorFacts(kind(name), None, None, (), name in plan.by_tensor) for name in given}
     for name, node in network.producer.items():
         layer = network.layer_names[node]
-        facts[name] = TensorFacts(
-            kind(name), layer, node.op, network.data_inputs(node), name in plan.by_tensor
-        )
+        facts[name] = TensorFacts(kind(name), layer, node.op, network.data_inputs(node), name in plan.by_tensor)
     return facts
 
 
@@ -84,14 +83,16 @@ def _batch_norm_gain(group: Group, network: Network, channels: int) -> Array:
 def foreign_names(network: Network, entries: Iterable[str]) -> tuple[str, ...]:
     """The entries that are neither in the model nor named after something in it."""
     known = network.file_names.union(network.layer_names.values())
-    return tuple(
-        name for name in entries if name not in known and ("_output" not in name or not _stems(name) & known)
-    )
 
+    def is_known(name: str) -> bool:
+        helper = _HELPER_OUTPUT.fullmatch(name)
+        if helper is None:
+            return name in known
+        # `Conv_1_output_0` is another node's output, not a second helper of `Conv`.
+        stems = {helper[1] + (helper[2] or "")} | (set() if helper[3] else {helper[1]})
+        return name in known or bool(stems & known or _CONSTANT_OUTPUT.fullmatch(name))
 
-def _stems(name: str) -> set[str]:
-    stem = name.rpartition("_output")[0]
-    return {stem, _DERIVED_SUFFIX.sub("", stem)} if name.endswith("_output") else {stem}
+    return tuple(name for name in entries if not is_known(name))
 
 
 def is_transformer(layout: Layout) -> bool:

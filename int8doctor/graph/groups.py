@@ -47,9 +47,7 @@ def fuse(network: Network, shapes: Shapes, visible: Collection[str] = ()) -> tup
     return tuple(sorted(groups, key=lambda group: network.position[group.nodes[-1]]))
 
 
-def _grow(
-    head: Node, network: Network, shapes: Shapes, exposed: set[str], written: set[str]
-) -> tuple[Node, ...]:
+def _grow(head: Node, network: Network, shapes: Shapes, exposed: set[str], written: set[str]) -> tuple[Node, ...]:
     """The longest run from `head` that leaves only its last node's output to the rest of the graph."""
     weighted = head in shapes.macs
     if weighted or head.op in ops.POINTWISE - ops.SHUFFLES:

@@ -133,9 +133,7 @@ def _widened(original: onnx.NodeProto, path: Path) -> onnx.NodeProto:
 def _input_spec(value: onnx.ValueInfoProto, path: Path) -> InputSpec:
     tensor = value.type.tensor_type
     if tensor.elem_type in (TensorProto.UNDEFINED, TensorProto.STRING):
-        raise InputError(
-            f"the input `{value.name}` of {path.name} is not a numeric tensor, as TensorRT needs"
-        )
+        raise InputError(f"the input `{value.name}` of {path.name} is not a numeric tensor, as TensorRT needs")
     element = TensorProto.FLOAT if tensor.elem_type in _OTHER_FLOATS else tensor.elem_type
     shape = tuple(axis.dim_value if axis.dim_value > 0 else None for axis in tensor.shape.dim)
     dtype = onnx.helper.tensor_dtype_to_np_dtype(element).name

@@ -36,11 +36,12 @@ class Layout:
 
 
 def completed_scales(network: Network, scales: Mapping[str, float]) -> dict[str, float]:
-    """With the entries that a parser may leave out: a view has its source's scale."""
+    """With the entries that a parser may leave out: a view and its source hold the same values."""
     complete = dict(scales)
-    for node in network.nodes:
-        if node.op in ops.VIEWS and node.inputs[0] in complete:
-            complete.setdefault(node.id, complete[node.inputs[0]])
+    views = [(node.inputs[0], node.id) for node in network.nodes if node.op in ops.VIEWS]
+    for known, other in (*views, *((view, source) for source, view in reversed(views))):
+        if known in complete:
+            complete.setdefault(other, complete[known])
     return complete
 
 

@@ -10,9 +10,7 @@ def _suppresses_boxes(node: Node) -> bool:
     return node.op == "NonMaxSuppression" or "NMS" in node.op
 
 
-def upstream_of_plugins(
-    network: Network, can_run: Callable[[Node], bool]
-) -> tuple[Network, tuple[Node, ...]]:
+def upstream_of_plugins(network: Network, can_run: Callable[[Node], bool]) -> tuple[Network, tuple[Node, ...]]:
     """The network up to the nodes that cannot run, with their inputs as outputs; and those nodes.
 
     ONNX's own NonMaxSuppression ends it too, since its results differ in number and order between runs.

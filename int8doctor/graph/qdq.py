@@ -130,11 +130,7 @@ def _lift_activations(network: Network) -> tuple[Network, tuple[Rounding, ...], 
     final: dict[str, str] = {}
     for name in filter(pairs.__contains__, network.outputs):
         source = pairs[name][0]
-        if (
-            source in network.producer
-            and not {source} & {*network.outputs, *final, *pairs}
-            and name not in kept
-        ):
+        if source in network.producer and not {source} & {*network.outputs, *final, *pairs} and name not in kept:
             final[source] = name
         else:
             kept.add(name)
@@ -158,9 +154,7 @@ def _lift_activations(network: Network) -> tuple[Network, tuple[Rounding, ...], 
             if node.op not in ops.SHAPE_READERS:
                 readers[final.get(source, source), quantizer].add(nodes[-1].id)
         for name in filter(clamps.__contains__, node.outputs):
-            nodes.append(
-                _clamp(written[name], final.get(name, name), clamps[name], network, constants, taken)
-            )
+            nodes.append(_clamp(written[name], final.get(name, name), clamps[name], network, constants, taken))
     for name in final.values():
         readers[name, pairs[name][1]].add(NETWORK_OUTPUT)
 

@@ -20,9 +20,7 @@ def is_integer_operator(node: Node) -> bool:
 
 
 def is_quantized(network: Network) -> bool:
-    return any(
-        is_quantize(node) or is_dequantize(node) or is_integer_operator(node) for node in network.nodes
-    )
+    return any(is_quantize(node) or is_dequantize(node) or is_integer_operator(node) for node in network.nodes)
 
 
 def qdq_problems(network: Network) -> tuple[QdqProblem, ...]:

@@ -64,9 +64,7 @@ class _Chooser:
             return value.name not in self._not_float
         if producer.op_type in ("QuantizeLinear", "Constant", "Shape"):
             return False
-        return producer.op_type == "DequantizeLinear" or any(
-            v and self.is_float(v) for v in producer.inputs[:1]
-        )
+        return producer.op_type == "DequantizeLinear" or any(v and self.is_float(v) for v in producer.inputs[:1])
 
     def is_half(self, node: ir.Node, caster: "_Caster") -> bool:
         """Weighted layers and Q/DQ go to FP16; other nodes follow their inputs."""
@@ -78,17 +76,13 @@ class _Chooser:
             return all(self._may_be_half(use.node) for use in node.outputs[0].uses())
         source = self._network.producer.get(node.outputs[0].name or "")
         weighted = source is not None and self._network.weights(source) is not None
-        follows = node.op_type in _FOLLOWERS and any(
-            caster.types.get(v) == DataType.FLOAT16 for v in node.inputs if v
-        )
+        follows = node.op_type in _FOLLOWERS and any(caster.types.get(v) == DataType.FLOAT16 for v in node.inputs if v)
         return (weighted or follows) and self._may_be_half(node)
 
     def _may_be_half(self, node: ir.Node) -> bool:
         names = {value.name for value in node.outputs}
         constants = [v.const_value.numpy() for v in node.inputs if v and v.const_value is not None]
-        fits = all(
-            values.dtype.kind != "f" or np.abs(values).max(initial=0) <= FP16_MAX for values in constants
-        )
+        fits = all(values.dtype.kind != "f" or np.abs(values).max(initial=0) <= FP16_MAX for values in constants)
         return fits and names.isdisjoint(self._except or ()) and names.isdisjoint(self._captured)
 
 

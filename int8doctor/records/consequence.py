@@ -55,9 +55,7 @@ def _grade_without_model(evidence: Evidence, names: tuple[str, ...]) -> Graded |
     if evidence.scales_input in names and evidence.scales_input in broken:
         return Graded("error", names, "the network's input is among them")
     if len(broken) > _MOST_BAD_ENTRIES * len(scales) and not set(names).isdisjoint(broken):
-        return Graded(
-            "error", names, f"{len(broken)} of {len(scales)} entries are unusable, too many to be innocent"
-        )
+        return Graded("error", names, f"{len(broken)} of {len(scales)} entries are unusable, too many to be innocent")
     return Graded(
         "note",
         names,
@@ -95,9 +93,7 @@ def range_findings(rule: Rule, evidence: Evidence, fault: str, advice: str) -> I
         )
     elif comparison.samples.kind == "user":
         factor = rule.thresholds["worth_a_warning"]
-        gross = [
-            r for r in faulty.values() if r.range and r.peak and not 1 / factor < r.range / r.peak < factor
-        ]
+        gross = [r for r in faulty.values() if r.range and r.peak and not 1 / factor < r.range / r.peak < factor]
         if gross:
             names = [entry.tensor for entry in gross]
             yield rule.finding(

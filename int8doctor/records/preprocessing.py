@@ -13,7 +13,7 @@ PRESETS = {
 _RECOGNISED = (
     Preprocessing("0..1 or -1..1 pixels", (0, 0, 0), (255, 255, 255)),
     PRESETS["imagenet"],
-    Preprocessing("CIFAR-10 mean and std", (125.3, 122.96, 113.86), (51.59, 50.85, 51.26)),
+    Preprocessing("a mean and std like CIFAR-10's", (125.3, 122.96, 113.86), (51.59, 50.85, 51.26)),
     Preprocessing("pixels centred on 128", (128, 128, 128), (1, 1, 1)),
     PRESETS["caffe"],
     PRESETS["raw"],

@@ -67,16 +67,11 @@ def _check(bench: Bench, plan: Plan, path: Path) -> float:
     def work(batch: Batch) -> Array:
         fp32, simulated, converted = (run(batch.feed) for run in runs)
         return np.array(
-            [
-                [energy(fp32[n]), noise(fp32[n], simulated[n]), noise(simulated[n], converted[n])]
-                for n in names
-            ]
+            [[energy(fp32[n]), noise(fp32[n], simulated[n]), noise(simulated[n], converted[n])] for n in names]
         )
 
     batches = spread(len(bench.samples), _CHECKED_BATCHES)
-    signal, quantization, difference = np.sum(
-        list(bench.each(work, batches, "Checking the Q/DQ model")), axis=0
-    ).T
+    signal, quantization, difference = np.sum(list(bench.each(work, batches, "Checking the Q/DQ model")), axis=0).T
     agreement = decibels(float(relative(difference, signal).max()))
     if np.any(difference > _MOST_NOISE_RATIO * quantization + _FP16_NOISE * signal):
         raise Int8DoctorError(

@@ -41,9 +41,7 @@ def trtexec_command(fallback: Fallback, model: str, cache: str | None, target: T
     return _cache_command(_pins(fallback), model, cache)
 
 
-def recipes(
-    fallback: Fallback, model: str, target: Target | None, *, cache_route: bool = True
-) -> tuple[Recipe, ...]:
+def recipes(fallback: Fallback, model: str, target: Target | None, *, cache_route: bool = True) -> tuple[Recipe, ...]:
     """For the folder that `fix` writes. Without `cache_route` there is no float model to build."""
     target = target or Target()
     trtexec = Recipe("trtexec", "trtexec.sh", _trtexec_script(fallback, model, target, cache_route))
@@ -104,9 +102,7 @@ def _cache_command(pins: list[_Pin], model: str, cache: str, suffix: str = "") -
         f"--calib={cache}",
     ]
     precisions = [f"{pin.name}:{pin.precision}" for pin in passed if pin.precision]
-    output_types = [
-        f"{pin.name}:{'+'.join([pin.output_type] * pin.outputs)}" for pin in passed if pin.outputs
-    ]
+    output_types = [f"{pin.name}:{'+'.join([pin.output_type] * pin.outputs)}" for pin in passed if pin.outputs]
     if precisions or output_types:
         words.append("--precisionConstraints=obey")
     if precisions:
@@ -115,9 +111,7 @@ def _cache_command(pins: list[_Pin], model: str, cache: str, suffix: str = "") -
         words.append(f"--layerOutputTypes={','.join(output_types)}")
     lines = [shlex.join([*words, f"--saveEngine={_ENGINE}"]) + suffix]
     if left_out := [pin.name for pin in pins if not _trtexec_can_name(pin.name)]:
-        lines.append(
-            f"# Incomplete: trtexec cannot name these layers. Use the Polygraphy recipe, {_POSTPROCESS}."
-        )
+        lines.append(f"# Incomplete: trtexec cannot name these layers. Use the Polygraphy recipe, {_POSTPROCESS}.")
         lines += _name_comments(left_out)
     return "\n".join(lines)
 
@@ -240,9 +234,7 @@ def _deepstream_config(pins: list[_Pin], model: str, target: Target) -> str:
     lines = [
         "# Merge into nvinfer's config file, and delete the old engine file so that it is rebuilt.",
         "[property]",
-        f"onnx-file={model}"
-        if _deepstream_can_name(model)
-        else f"# Rename {model!r}, and set onnx-file to it.",
+        f"onnx-file={model}" if _deepstream_can_name(model) else f"# Rename {model!r}, and set onnx-file to it.",
         "network-mode=1",
         f"int8-calib-file={_CACHE}",
     ]
@@ -272,9 +264,7 @@ def _whole_name_regex(name: str) -> str:
 def _modelopt_script(fallback: Fallback, model: str, target: Target, cache_route: bool) -> str:
     nodes = [node for layer in fallback.layers for node in layer.nodes]
     needs_fp32 = target.fast_fp16 is False or any(layer.precision == "fp32" for layer in fallback.layers)
-    source = (
-        shlex.quote(f"--onnx_path={model}") if cache_route else '--onnx_path="${2:?give the float model}"'
-    )
+    source = shlex.quote(f"--onnx_path={model}") if cache_route else '--onnx_path="${2:?give the float model}"'
     options = [
         "python -m modelopt.onnx.quantization",
         source,
@@ -292,8 +282,6 @@ def _modelopt_script(fallback: Fallback, model: str, target: Target, cache_route
         " \\\n  ".join(options),
     ]
     if unnamed := [node.name for node in nodes if not node.onnx_name]:
-        lines.append(
-            "# Incomplete: these nodes are unnamed in the ONNX file. Name them, then exclude them too."
-        )
+        lines.append("# Incomplete: these nodes are unnamed in the ONNX file. Name them, then exclude them too.")
         lines += _name_comments(unnamed)
     return _text(*lines)

@@ -30,9 +30,7 @@ def gather(bench: Bench, indices: Sequence[int], binned: Collection[str]) -> dic
     if wanted:
         run = run if len(wanted) > len(tops) / 2 else bench.whole(Plan(), list(wanted))
         size = bench.samples.batch_size
-        for added in bench.each(
-            lambda b: batch_histograms(run, b, size, wanted), indices, "Filling histograms"
-        ):
+        for added in bench.each(lambda b: batch_histograms(run, b, size, wanted), indices, "Filling histograms"):
             for name, histogram in added.items():
                 counts[name] += histogram
     return {name: Distribution(top, counts[name]) for name, top in tops.items()}
@@ -56,9 +54,7 @@ def batch_histograms(run: Run, batch: Batch, batch_size: int, tops: dict[str, fl
     padded = batch.size < batch_size
     return {
         name: _histogram(
-            tensors[name][: batch.size]
-            if padded and tensors[name].shape[:1] == (batch_size,)
-            else tensors[name],
+            tensors[name][: batch.size] if padded and tensors[name].shape[:1] == (batch_size,) else tensors[name],
             top,
         )
         for name, top in tops.items()

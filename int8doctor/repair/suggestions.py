@@ -62,9 +62,7 @@ class Adviser:
         few = 0 < len(faulty) <= _MOST_FALLBACK_SUSPECTS and subject.main_input not in faulty
         if not (faulty or clips):
             return None
-        ranges = {
-            n: self._peaks[n] for n in (faulty if few else comparison.rounded) if usable(self._peaks[n])
-        }
+        ranges = {n: self._peaks[n] for n in (faulty if few else comparison.rounded) if usable(self._peaks[n])}
         scores, gain = self._try(subject.plan.with_ranges(ranges))
         if faulty:
             self.corrected = scores

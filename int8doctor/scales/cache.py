@@ -22,9 +22,7 @@ _WHOLE_SHORT_VALUES = ("0", "1")
 
 def is_header(line: Line) -> bool:
     text = line.text
-    return text == _ENTROPY_V1_HEADER or bool(
-        _VERSIONED_HEADER.fullmatch(text) or _LEGACY_HEADER.fullmatch(text)
-    )
+    return text == _ENTROPY_V1_HEADER or bool(_VERSIONED_HEADER.fullmatch(text) or _LEGACY_HEADER.fullmatch(text))
 
 
 def refuse_headerless_cache(lines: Sequence[Line], file: str) -> None:
@@ -68,12 +66,8 @@ def _entry(line: Line, file: str) -> Entry:
         (scale,) = struct.unpack(">f", int(value, 16).to_bytes(4, "big"))
         return Entry(line.number, name.rstrip(), scale)
     if is_header(line):
-        raise InputError(
-            f"{line.located(file)} is a second header, as when one cache is appended to another; keep one"
-        )
-    raise InputError(
-        f"{line.located(file)} is not `name: hex` with up to 8 hex digits; correct it or calibrate again"
-    )
+        raise InputError(f"{line.located(file)} is a second header, as when one cache is appended to another; keep one")
+    raise InputError(f"{line.located(file)} is not `name: hex` with up to 8 hex digits; correct it or calibrate again")
 
 
 def _origin(header: str) -> tuple[Version | None, str]:

@@ -4,9 +4,7 @@ import re
 
 from int8doctor.records.scales import ScaleTable
 
-_HELPER = re.compile(
-    r"\(Unnamed (?:Layer|ITensor)\* \d+\)|ONNXTRT_|__myl|Reformatted (?:Input|Output) Tensor"
-)
+_HELPER = re.compile(r"\(Unnamed (?:Layer|ITensor)\* \d+\)|ONNXTRT_|__myl|Reformatted (?:Input|Output) Tensor")
 
 # Frameworks add a scope before the name, and an index or a port after it.
 _INPUT_NAME = re.compile(

@@ -7,9 +7,7 @@ from int8doctor.errors import InputError
 from int8doctor.records.scales import STEPS, ScaleTable
 from int8doctor.scales.lines import Entry, Line, by_name
 
-_DECIMAL = re.compile(
-    r"[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf|infinity|nan)", re.I | re.A
-)
+_DECIMAL = re.compile(r"[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?|inf|infinity|nan)", re.I | re.A)
 
 
 def parse_range_text(lines: Sequence[Line], file: str) -> ScaleTable:

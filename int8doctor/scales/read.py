@@ -37,8 +37,7 @@ def read_scales(path: Path) -> ScaleTable:
         content = b"" if too_large else start + stream.read(limit)
     if too_large or len(content) > limit:  # a pipe states no size
         raise InputError(
-            f"{path.name} is over the {SIZE_LIMIT_MB} MB limit for a scale file; "
-            "check that it is the calibration cache"
+            f"{path.name} is over the {SIZE_LIMIT_MB} MB limit for a scale file; check that it is the calibration cache"
         )
     if flatbuffers:
         return parse_flatbuffers_table(content, path.name)
