@@ -20,6 +20,12 @@ _CUDA = "CUDAExecutionProvider"
 
 
 class _Runner(OnnxrtRunner):  # type: ignore[misc]
+    def infer_impl(self, feed_dict: Tensors) -> dict[str, Array]:
+        """Polygraphy's own looks for PyTorch on disk for each tensor, which costs more than a small layer does."""
+        return dict(
+            zip((output.name for output in self.sess.get_outputs()), self.sess.run(None, feed_dict), strict=True)
+        )
+
     def __del__(self) -> None:
         """Polygraphy would print a warning here. A session is freed with its runner, so nothing leaks."""
 

@@ -104,7 +104,8 @@ class _Study:
         limit = np.maximum(_MATERIAL * sound, _NEGLIGIBLE)
         blamed = [site for site in faulty if np.any(self.impacts[site] >= limit)]
         if loses_accuracy and ranked and not blamed:
-            contenders = ranked[:_MOST_CONTENDERS]
+            runners_up = (site for site in ranked[1:_MOST_CONTENDERS] if self.share(site) >= _SUSPECT_SHARE / 3)
+            contenders = [ranked[0], *runners_up]
             self.measure(contenders, self.probes, "Confirming suspects")
             worst = max(contenders, key=self.harm)
             blamed = [site for site in contenders if site is worst or self.share(site) >= _SUSPECT_SHARE]
@@ -112,9 +113,9 @@ class _Study:
 
     def suspects(self, blamed: Sequence[Site]) -> tuple[Suspect, ...]:
         mixed = [site for site in blamed if site.own.roundings and site.own.weights and not self.faulty(site)]
-        weights_alone = [Plan(weights=site.own.weights) for site in mixed]
-        impacts = measure_impacts(self.bench, weights_alone, self.probes, "Finding causes")
-        by_weights = {site for site, impact in zip(mixed, impacts, strict=True) if 2 * impact.max() > self.harm(site)}
+        parts = [part for site in mixed for part in (Plan(weights=site.own.weights), Plan(site.own.roundings))]
+        harms = measure_impacts(self.bench, parts, self.screening, "Finding causes").max(axis=1).reshape(-1, 2)
+        by_weights = {site for site, (weights, ranges) in zip(mixed, harms, strict=True) if weights > ranges}
         return tuple(self._suspect(site, site in by_weights or not site.own.roundings) for site in blamed)
 
     def _suspect(self, site: Site, by_weights: bool) -> Suspect:

@@ -24,6 +24,7 @@ _CHECKED_BATCHES = 4
 # One value rounded the other way changes all later roundings, so two right implementations
 # can be as far apart as two independent draws of the quantization noise.
 _MOST_NOISE_RATIO = 4.0
+_CLOSE_DB = 40
 _FP16_NOISE = 1e-4
 
 
@@ -45,6 +46,11 @@ def write_qdq(bench: Bench, plan: Plan, sizes: Mapping[str, float], path: Path) 
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}; choose another path") from error
     notes = []
+    if agreement < _CLOSE_DB:
+        notes.append(
+            f"The Q/DQ model and the simulation agree to {agreement:.0f} dB, which is within their INT8 noise: one "
+            "value rounded the other way changes every later rounding."
+        )
     if bench.left_out:
         notes.append("The check stopped before the plugin nodes.")
     if fp16_except:

@@ -17,14 +17,14 @@ _FEW_SAMPLES = 32
 _ENOUGH_SAMPLES = 100
 _MOST_BATCHES = 16
 _CUT_STRIDE = 8
+_CLIPPING_RATIO = 0.7
 
 Spreads = tuple[RangeSpread, ...]
 
 
 def range_spreads(bench: Bench, peaks: Mapping[str, float], loses_accuracy: bool) -> tuple[Spreads, Spreads]:
     """The spreads between halves of the samples, and between batchings. Each is empty where it is no risk."""
-    table, count = bench.subject.table, bench.samples.count
-    is_entropy = bool(table and table.algorithm and table.algorithm.startswith("Entropy"))
+    count, is_entropy = bench.samples.count, _is_entropy(bench, peaks)
     by_subset = count < _FEW_SAMPLES
     by_batching = is_entropy and (count < _ENOUGH_SAMPLES or loses_accuracy)
     tops = {name: top for name, top in peaks.items() if name in bench.subject.plan.by_tensor and usable(top)}
@@ -46,6 +46,13 @@ def range_spreads(bench: Bench, peaks: Mapping[str, float], loses_accuracy: bool
             orders = ((order, first) for order in (batches, batches[::-1]) for first in (1, 2, len(batches)))
             batchings.append(_spread(name, top, [_range(order, first, True) for order, first in orders]))
     return tuple(subsets), tuple(batchings)
+
+
+def _is_entropy(bench: Bench, peaks: Mapping[str, float]) -> bool:
+    """The header alone cannot tell, since trtexec wants that of entropy on every cache. Entropy also clips."""
+    table, roundings = bench.subject.table, bench.subject.plan.roundings
+    clipping = sum(r.quantizer.range < _CLIPPING_RATIO * peaks.get(r.tensor, 0) for r in roundings)
+    return bool(table and (table.algorithm or "").startswith("Entropy")) and 10 * clipping >= len(roundings)
 
 
 def _spread(tensor: str, top: float, in_bins: Sequence[float]) -> RangeSpread:

@@ -1,0 +1,20 @@
+"""onnxruntime's `qdq_loss_debug` on the same job. Usage: loss_debug.py MODEL QDQ_MODEL SAMPLES FOLDER"""
+
+import sys
+from pathlib import Path
+
+import onnxruntime as ort
+from fp32_pass import batches
+from onnxruntime.quantization import qdq_loss_debug as debug
+
+if __name__ == "__main__":
+    model, quantized, samples, folder = sys.argv[1:]
+    session = ort.InferenceSession(model, providers=["CPUExecutionProvider"])
+    activations = []
+    for source in (quantized, model):
+        augmented = str(Path(folder, "augmented.onnx"))
+        debug.modify_model_output_intermediate_tensors(source, augmented)
+        activations.append(debug.collect_activations(augmented, batches(session, samples)))
+    errors = debug.compute_activation_error(debug.create_activation_matching(*activations))
+    if not errors:
+        sys.exit("no activations were matched")
