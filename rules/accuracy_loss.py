@@ -67,7 +67,16 @@ def stands_alone(evidence: Evidence) -> bool:
     # With the engine at fault, the simulation shows what is left once that fault is gone.
     diverges = evidence.device and any(tensor.diverges for tensor in evidence.device.tensors)
     left = evidence.corrected or (evidence.device.simulated_outputs if evidence.device and diverges else ())
-    return limited or any(score.status == "fail" for score in left)
+    return limited or any(score.status == "fail" for score in left) or _clipped_by_entropy(evidence)
+
+
+def _clipped_by_entropy(evidence: Evidence) -> bool:
+    """Entropy calibration may cut this deep by itself, and then the method is the cause, not one entry."""
+    comparison, table = evidence.comparison, evidence.scales
+    if not (comparison and table and (table.algorithm or "").startswith("Entropy")):
+        return False
+    clipped = [comparison.range_of(s.tensor) for s in comparison.suspects if s.cause == "range-clips" and s.nodes]
+    return any(r and r.range and r.peak and r.range * RULE.thresholds["deepest_entropy_cut"] > r.peak for r in clipped)
 
 
 RULE = Rule(
@@ -78,6 +87,7 @@ RULE = Rule(
     check=check,
     rank=45,
     stands_alone=stands_alone,
+    thresholds={"deepest_entropy_cut": 18},
     detects="An output whose task score is under its threshold: an error when the whole 95% interval is, a warning "
     "when only the estimate is. --min-score and --max-accuracy-drop are strict on the estimate. A loss that another "
     "error explains becomes a note of that error, unless you set one of those limits.",

@@ -19,12 +19,17 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     findings = list(_compare(evidence.model, evidence.scales)) if evidence.model and evidence.scales else []
     yield from findings
     if event and not any(finding.severity == "error" for finding in findings):
+        groups = evidence.model.groups if evidence.model else ()
+        lacking = dict.fromkeys([*event.subjects, *(name for group in groups for name in group.missing_ranges)])
         yield RULE.finding(
             "the build stopped because the table lacks a tensor that it needs: the table is from another "
             "model or another TensorRT version",
             _HELP,
-            tensors=event.subjects,
-            notes=[f"see line {event.line} of the build log"],
+            tensors=lacking,
+            notes=[
+                f"see line {event.line} of the build log",
+                *([f"no range for {listed(lacking, 8)}"] if lacking else []),
+            ],
         )
     elif not (evidence.model and evidence.scales):
         raise NotChecked("that takes both a model and its scales")

@@ -48,9 +48,9 @@ RULE = Rule(
     check=check,
     rank=65,
     thresholds={"ratio": 1.2, "share_moved": 0.1},
-    detects="With under 32 samples, ranges that differ between the two halves of them. For entropy caches with under "
-    "100 samples or a loss of accuracy, ranges that move when TensorRT's histogram is grown in another batch size "
-    "or order.",
+    detects="With under 32 samples, ranges that differ between the two halves of them. For an entropy cache, with as "
+    "few samples or with a loss of accuracy, ranges that move when TensorRT's histogram is grown in another batch "
+    "size or order.",
     why="TensorRT sizes each histogram on the first batch and doubles it as needed, so entropy ranges depend on "
     "batching. With 10 or 20 images, that alone can cost points of accuracy.",
     remedy="Use about 500 samples, in one large shuffled batch.",

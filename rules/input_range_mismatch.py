@@ -25,9 +25,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
             if _differs(evidence, name, size, expected):
                 yield _mismatch(evidence, name, size, expected)
                 return
-    if seen and seen.other_unit_range_fits:
-        yield _wrong_sign(evidence, seen.other_unit_range_fits)
-    elif seen and seen.first_layer_std is not None:
+    if seen and seen.first_layer_std is not None:
         yield from _models_opinion(evidence, seen.first_layer_std)
     elif not compared:
         raise NotChecked("the input's range has nothing to be compared with; give --data or --preprocess")
@@ -81,17 +79,6 @@ def _mismatch(evidence: Evidence, name: str, size: float, expected: float) -> Fi
     )
 
 
-def _wrong_sign(evidence: Evidence, better: str) -> Finding:
-    return RULE.finding(
-        f"calibration seems to have used another normalization: the inner ranges fit {better} "
-        "far better than they fit these samples",
-        _HELP,
-        severity="warning",
-        tensors=filter(None, [evidence.scales_input]),
-        notes=["0..1 and -1..1 have the same input range, so only the layers behind it tell them apart"],
-    )
-
-
 def _models_opinion(evidence: Evidence, deviation: float) -> Iterator[Finding]:
     name = evidence.scales_input
     size = evidence.peak(name) if name else None
@@ -132,8 +119,8 @@ RULE = Rule(
         "least_deviation": 0.015,
     },
     detects="An input range that disagrees with the samples or the declared preprocessing, as an error. As a "
-    "warning: a first convolution whose output is far too large or too small on inputs of that range, or inner "
-    "ranges that fit -1..1 where the samples are 0..1, or the reverse.",
+    "warning, a first convolution whose output is far too large or too small on inputs of that range. 0..1 and "
+    "-1..1 have the same range, so a mix-up of those two shows only if it clips layers or costs accuracy.",
     why="Every range in the cache was measured on the calibrator's inputs. If those were scaled differently, "
     "values either span a few steps or are clipped, in every layer.",
     remedy="Share one preprocessing function between calibration and inference, and calibrate again.",

@@ -57,7 +57,7 @@ RULE = Rule(
     needs=("model",),
     check=check,
     rank=26,
-    explains=("accuracy-loss",),
+    explains=("accuracy-loss", "calibration-unstable"),
     thresholds={"fewest_steps": 2},
     detects="A Concat whose smallest input would span under two steps of the shared scale. It is a warning, and an "
     "error when the result really is rounded and the small values are lost.",

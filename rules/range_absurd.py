@@ -69,7 +69,7 @@ RULE = Rule(
     needs=("scales",),
     check=check,
     rank=22,
-    explains=("accuracy-loss",),
+    explains=("accuracy-loss", "calibration-unstable"),
     thresholds={"most_for_sigmoid": 8, "most_over_source": 20, "most_over_result": 200},
     detects="Ranges over 1e6 or under 1e-8 that the samples do not bear out: an error on a tensor that is "
     "rounded, a warning on other activations, a note without a model. Also, as a warning, a range that its "

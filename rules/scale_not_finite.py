@@ -28,7 +28,7 @@ RULE = Rule(
     needs=("scales",),
     check=check,
     rank=20,
-    explains=("accuracy-loss",),
+    explains=("accuracy-loss", "calibration-unstable"),
     detects="Infinite and NaN scales. They are an error on a tensor that is rounded, and a warning on other "
     "activations. Attention masks are left alone. Without a model they are an error only on the input, or "
     "when over 8% of the entries are zero or not finite.",

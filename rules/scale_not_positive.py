@@ -33,7 +33,7 @@ RULE = Rule(
     needs=("scales",),
     check=check,
     rank=21,
-    explains=("accuracy-loss",),
+    explains=("accuracy-loss", "calibration-unstable"),
     detects="Zero and negative scales. They are an error on a tensor that is rounded, and a warning on other "
     "activations. Zeros on constants are normal. Without a model they are an error only on the input, or "
     "when over 8% of the entries are zero or not finite.",

@@ -1,6 +1,11 @@
+import json
+import os
 from pathlib import Path
 
 import pytest
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+pytest.register_assert_rewrite("commands", "models")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -11,3 +16,15 @@ def shared():
     if not (SHARED / "cases" / "cases.json").is_file():
         pytest.skip("the test material in ../shared is absent")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def cases(shared):
+    return {case["name"]: case for case in json.loads((shared / "cases" / "cases.json").read_text())}
+
+
+@pytest.fixture(scope="session")
+def digits(tmp_path_factory):
+    from commands import demo_files
+
+    return demo_files(tmp_path_factory.mktemp("digits"))

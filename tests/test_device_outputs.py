@@ -14,7 +14,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from fake_tensorrt_cases import (
+from commands import (
     SAMPLES,
     demo_files,
     edited_model,

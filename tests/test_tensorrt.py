@@ -8,8 +8,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from fake_tensorrt import Machine, install
-from fake_tensorrt_cases import (
+from commands import (
     SAMPLES,
     demo_files,
     edited_model,
@@ -20,6 +19,7 @@ from fake_tensorrt_cases import (
     run,
     severities,
 )
+from fake_tensorrt import Machine, install
 from onnx import helper, numpy_helper
 from polygraphy.logger import G_LOGGER
 from polygraphy.tools.run import Run

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from fake_tensorrt_cases import demo_files, severities
+from commands import demo_files, severities
 
 pytestmark = pytest.mark.gpu
 

@@ -15,8 +15,8 @@ _EDITED = "block2/relu1_out"
 
 STORY = (
     "A small network reads handwritten digits, and was calibrated correctly. Then someone set one entry of "
-    "the cache by hand, and wrote the tensor's range where its scale belongs. The engine builds without a "
-    "warning and gives wrong answers. Which entry is it?"
+    "the cache by hand, and wrote the tensor's range where its scale belongs. The file still looks fine, "
+    "but the answers are now wrong. Which entry is it?"
 )
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from int8doctor.api.provenance import SAMPLE_OPTIONS, command_line, file_name
+from int8doctor.api.provenance import SAMPLE_OPTIONS, command_line, shown_path
 from int8doctor.config import Settings
 from int8doctor.diagnose.examination import Examination
 from int8doctor.diagnose.subject import load_subject
@@ -33,5 +33,5 @@ def examine(
     with_data = settings if settings.data else structs.replace(settings, data=Path("SAMPLES"))
     fix = command_line(words, with_data, (*SAMPLE_OPTIONS, "reference", "task", "min_score", "gpu", "trt_version"))
     # trtexec reads nothing but caches.
-    cache = file_name(scales) if scales and subject.table and subject.table.format == "tensorrt-cache" else None
-    return measure(subject, evidence, settings, Commands(file_name(model), cache, fix), progress)
+    cache = shown_path(scales) if scales and subject.table and subject.table.format == "tensorrt-cache" else None
+    return measure(subject, evidence, settings, Commands(shown_path(model), cache, fix), progress)

@@ -154,12 +154,13 @@ def _summary(
     fallback: Fallback,
     int8_share: float,
 ) -> str:
-    steps = f"{counted(len(changes), 'range')} changed and {counted(len(fallback.layers), 'layer')} in float"
+    done = [f"{counted(len(changes), 'range')} changed"] if changes else []
+    done += [f"{counted(len(fallback.layers), 'layer')} in float"] if fallback.layers else []
+    steps = " and ".join(done) or "no change"
     share = f"{percent(int8_share)} of the work in INT8"
     if met:
         held = "; the held-out samples fall a little short" if any(s.status == "doubtful" for s in after) else ""
-        done = steps if changes or fallback.layers else "no change"
-        return f"{weakest.metric} meets the goal of {goal:g} with {done}, and {share}{held}"
+        return f"{weakest.metric} meets the goal of {goal:g} with {steps}, and {share}{held}"
     if (weakest.value or 0) >= goal:
         return (
             f"the goal of {goal:g} was met on the samples that the search used, but not on the held-out ones; "

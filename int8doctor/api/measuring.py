@@ -6,7 +6,7 @@ from int8doctor.config import Settings
 from int8doctor.diagnose.bench import Bench, NothingToRun, samples_for, spread
 from int8doctor.diagnose.examination import Examination
 from int8doctor.diagnose.layerwise import compare_layers
-from int8doctor.diagnose.normalization import first_layer_std, other_unit_range
+from int8doctor.diagnose.normalization import first_layer_std
 from int8doctor.diagnose.subject import Subject
 from int8doctor.records.comparison import Comparison, OutputScore, SampleSet
 from int8doctor.records.progress import Progress
@@ -39,7 +39,6 @@ def measure(
         peaks=peaks,
         problems=samples.problems(),
         first_layer_std=first_layer_std(bench),
-        other_unit_range_fits=other_unit_range(bench, peaks),
     )
     if plan is None:
         reason = "the scales put no layer in INT8" if subject.table else "there are no scales to simulate"

@@ -21,6 +21,13 @@ def file_name(path: Path) -> str:
     return path.name if path.name not in ("", "..") else path.resolve().name
 
 
+def shown_path(path: Path) -> str:
+    """For commands: a path below the working folder as it was typed, so that it can be pasted; else its name."""
+    is_local = path.parts and not path.anchor and ".." not in path.parts
+    shown = path.as_posix() if is_local else file_name(path)
+    return f"./{shown}" if shown.startswith("-") else shown
+
+
 def command_line(words: Iterable[str | Path], settings: Settings, options: Iterable[str]) -> str:
     """The command, with those of `options` that are not at their defaults."""
     defaults, arguments = Settings(), ["int8doctor", *map(_argument, words)]
@@ -39,10 +46,7 @@ def command_line(words: Iterable[str | Path], settings: Settings, options: Itera
 
 
 def _argument(value: object) -> str:
-    if not isinstance(value, Path):
-        return str(value)
-    name = file_name(value)
-    return f"./{name}" if name.startswith("-") else name
+    return shown_path(value) if isinstance(value, Path) else str(value)
 
 
 def provenance(

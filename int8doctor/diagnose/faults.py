@@ -16,8 +16,8 @@ _FEW_SAMPLES = 32
 
 # Pairs of range over peak, and clipped share. Calibrators clip rare values on purpose, and entropy
 # stops at a sixteenth of the peak; a faulty range clips common values, or goes further than that.
-_NARROW = ((1 / 2, 0.15), (1 / 8, 0.05), (1 / 20, 0.005))
-_NARROW_ON_SYNTHETIC = ((1 / 16, 0.25),)
+_NARROW = ((1 / 2, 0.15), (1 / 8, 0.08), (1 / 20, 0.005))
+_NARROW_ON_SYNTHETIC = ((1 / 5, 0.25),)
 
 
 def range_fault(quantizer: Quantizer, peak: float, errors: Errors, samples: SampleSet) -> Cause | None:

@@ -180,9 +180,10 @@ class _Study:
         )
 
     def notes(self) -> tuple[str, ...]:
+        screened, confirmed = self._count(self.screening), self._count(self.probes)
+        more = f", or {confirmed} for suspects" if confirmed > screened else ""
         notes = [
-            f"Layer errors are from {counted(self._count(self.compared), 'sample')}; "
-            f"impact is from {self._count(self.screening)}, or {self._count(self.probes)} for suspects."
+            f"Layer errors are from {counted(self._count(self.compared), 'sample')}, and impact from {screened}{more}."
         ]
         if len(self.quantized) > len(self.impacts):
             notes.append(
@@ -208,7 +209,7 @@ def _histograms(
         magnitudes = {name: np.abs(fp32[name][fp32[name] != 0]) for name in tensors}
         return np.array([np.histogram(magnitudes[n], _HISTOGRAM_BINS, (0, peaks[n]))[0] for n in tensors])
 
-    counts = np.sum(list(bench.each(work, batches[:_SCREENING_BATCHES], "Drawing histograms")), axis=0)
+    counts = np.sum(list(bench.each(work, batches[::2], "Drawing histograms")), axis=0)
     return {
         name: Histogram(float(f"{peaks[name]:.6g}"), tuple(float(f"{n / max(row.sum(), 1):.3g}") for n in row))
         for name, row in zip(tensors, counts, strict=True)

@@ -25,6 +25,14 @@ def cosine(reference: Array, other: Array) -> Fraction:
     return (max(-1.0, min(value, 1.0)) if math.isfinite(value) else 0.0), 1.0
 
 
+def concordance(reference: Array, other: Array) -> Fraction:
+    """Like a cosine over all samples, for a single number, whose own cosine could only be 1 or -1."""
+    first, second = float(reference.item()), float(other.item())
+    if not math.isfinite(first + second):
+        return 0.0, first**2 if math.isfinite(first) else 0.0
+    return 2 * first * second, first**2 + second**2
+
+
 def f1(confident: Array, other: Array) -> Fraction:
     return 2.0 * np.count_nonzero(confident & other), float(confident.sum() + other.sum())
 

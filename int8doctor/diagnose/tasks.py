@@ -47,7 +47,7 @@ def _guess(name: str, values: Array, inputs: Tensors, labelled: bool) -> Task:
     squeezed = values.squeeze()
     if _is_mask(name, squeezed, inputs):
         return "segmentation"
-    if values.dtype.kind != "f":
+    if values.dtype.kind != "f" or (values.size == 1 and labelled):
         return "classification"
     if squeezed.ndim != 1:
         return "classification" if squeezed.ndim == 2 and sums_to_one(squeezed, 1) else "other"
@@ -152,6 +152,10 @@ def _segmentation(name: str, sample: Array) -> list[Judge]:
 
 def _other(name: str, sample: Array) -> list[Judge]:
     """One judge for each group of channels of like size, so that large ones cannot hide small ones."""
+    if sample.size == 1:
+        return [
+            Judge(name, "other", "concordance", lambda a, b: metrics.concordance(a[name], b[name]), lambda o: o[name])
+        ]
     if sample.ndim < 2 or sample.dtype.kind != "f":
         return [_channel_judge(name, 0, None)]
     # A table's features are its columns. A feature map's channels come first, unless it is NHWC.

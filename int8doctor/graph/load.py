@@ -19,6 +19,11 @@ from int8doctor.records.samples import InputSpec
 
 _OLDEST_OPSET = 7
 _OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
+_FEWEST_INPUTS = {
+    **dict.fromkeys(ops.INT8_WEIGHTLESS, 1),
+    **dict.fromkeys([*ops.WEIGHTED, "QuantizeLinear", "DequantizeLinear"], 2),
+    "BatchNormalization": 5,
+}
 _EXPORT = "export the network to ONNX, or give the calibration cache alone"
 _NOT_ONNX = (
     ((b"ptrt", b"ftrt"), "a TensorRT engine; give the ONNX file that it was built from"),
@@ -58,7 +63,7 @@ def _parse(path: Path) -> onnx.ModelProto:
         except DecodeError:
             model = onnx.ModelProto()
     opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), None)
-    if opset is None or not model.graph.node:
+    if opset is None or not model.graph.node or not _has_whole_nodes(model.graph):
         raise InputError(f"{path.name} is not a whole ONNX model: {_why_unreadable(path, start)}")
     if opset < _OLDEST_OPSET:
         raise InputError(f"{path.name} uses opset {opset}; export it with opset {_OLDEST_OPSET} or later")
@@ -67,6 +72,16 @@ def _parse(path: Path) -> onnx.ModelProto:
 
         return inline_local_functions(model)
     return model
+
+
+def _has_whole_nodes(graph: onnx.GraphProto) -> bool:
+    """Damage can leave a file that still parses. Protobuf then gives bytes for a name that is not text."""
+    values = (*graph.input, *graph.output, *graph.initializer)
+    names = [value.name for value in values]
+    for node in graph.node:
+        names += [node.name, node.op_type, node.domain, *node.input, *node.output]
+        names += [attribute.name for attribute in node.attribute]
+    return all(isinstance(name, str) for name in names)
 
 
 def _why_unreadable(path: Path, start: bytes) -> str:
@@ -125,8 +140,8 @@ def _widened(original: onnx.NodeProto, path: Path) -> onnx.NodeProto:
     for value in (value for body in bodies for value in (*body.input, *body.output, *body.value_info)):
         if value.type.tensor_type.elem_type in _OTHER_FLOATS:
             value.type.tensor_type.elem_type = TensorProto.FLOAT
-    if copy.op_type in ops.WEIGHTED and not copy.domain and len(copy.input) < 2:
-        raise InputError(f"the {copy.op_type} `{copy.name}` of {path.name} has no weights; export it again")
+    if not copy.domain and len(copy.input) < _FEWEST_INPUTS.get(copy.op_type, 0):
+        raise InputError(f"the {copy.op_type} `{copy.name}` of {path.name} lacks an input; export the model again")
     return copy
 
 

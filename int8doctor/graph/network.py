@@ -61,7 +61,7 @@ class Node:
 
     def attribute(self, name: str, default: Any = None) -> Any:
         found = next((attribute for attribute in self.proto.attribute if attribute.name == name), None)
-        return default if found is None else onnx.helper.get_attribute_value(found)
+        return onnx.helper.get_attribute_value(found) if found and found.type else default
 
     def rewired(self, inputs: Iterable[str], outputs: Iterable[str] | None = None) -> "Node":
         proto = onnx.NodeProto()

@@ -7,7 +7,7 @@ from msgspec import Struct
 from int8doctor.records.report import Finding, Severity
 from int8doctor.records.rule import Evidence, Rule
 from int8doctor.records.scales import is_absurd, usable
-from int8doctor.wording import counted, listed, number, percent
+from int8doctor.wording import listed, number, percent
 
 _MOST_BAD_ENTRIES = 0.08
 """Working caches reach 6%."""
@@ -69,8 +69,7 @@ def range_findings(rule: Rule, evidence: Evidence, fault: str, advice: str) -> I
     assert comparison and model
     faulty = {r.tensor: r for r in comparison.ranges if r.fault == rule.name and not is_absurd(r.range or 0)}
     suspects = [suspect for suspect in comparison.suspects if suspect.tensor in faulty]
-    noun = "synthetic sample" if comparison.samples.kind == "synthetic" else "sample"
-    basis = f"simulated on {counted(comparison.samples.count, noun)}"
+    basis = "simulated on synthetic samples" if comparison.samples.kind == "synthetic" else "simulated"
     cure = f"run `int8doctor fix` to correct the range, or {advice} and calibrate again"
     if suspects:
         worst = suspects[0]

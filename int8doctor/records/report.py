@@ -41,7 +41,7 @@ class InputFile(Struct, frozen=True):
 
 class Provenance(Struct, frozen=True, kw_only=True):
     command: str = ""
-    """Reproduces the run in a folder that holds the files."""
+    """Reproduces the run. A file outside the working folder appears by its name alone."""
     files: tuple[InputFile, ...] = ()
     versions: dict[str, str] = {}
 

@@ -32,8 +32,6 @@ class Observations(Struct, frozen=True, kw_only=True):
     problems: tuple[SampleProblem, ...] = ()
     first_layer_std: float | None = None
     """The mean per-channel deviation after the first convolution and its BatchNorm, for image models."""
-    other_unit_range_fits: str | None = None
-    """Names the other of 0..1 and -1..1, when the inner ranges fit it far better than the samples."""
     by_batching: tuple[RangeSpread, ...] = ()
     """Entropy ranges under other batch sizes and orders."""
     by_subset: tuple[RangeSpread, ...] = ()

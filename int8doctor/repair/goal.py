@@ -83,7 +83,7 @@ class Goal:
 
     def _power(self, key: Key) -> float:
         """A cosine falls with the noise's energy; decisions flip, and overlaps shrink, with its amplitude."""
-        return 1.0 if "cosine" in key[1] else 0.5
+        return 0.5 if "IoU" in key[1] or self._judges[self._of(key)[0]].counts_events else 1.0
 
     def judge_weights(self, trial: Trial) -> Array:
         """Weights that put the judges' noises on one scale, by how much of its allowance each one uses."""

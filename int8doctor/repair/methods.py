@@ -11,6 +11,8 @@ from int8doctor.records.scales import STEPS
 BINS = 2048
 _LEVELS = STEPS + 1
 """Also the lowest cut, so no method goes below a sixteenth of the peak."""
+_MOST_CLIPPED = 0.02
+_DEEP_CUT, _MOST_CLIPPED_DEEPLY = BINS // 8, 0.001
 _ALL_ZERO_RANGE = 1.0
 """Any positive range keeps zeros exact, and this one leaves room if the tensor wakes up later."""
 
@@ -33,12 +35,24 @@ def choose_range(distribution: Distribution, method: Method, percentile: float =
         return _ALL_ZERO_RANGE
     if method == "minmax" or not counts.size:
         return top
+    lowest = _lowest_safe_cut(counts)
     if method == "entropy":
-        return (entropy_cut(counts) + 0.5) * top / BINS
+        return (entropy_cut(counts, lowest) + 0.5) * top / BINS
     if method == "mse":
-        return _least_squares_cut(counts) * top / BINS
-    cut = int(np.searchsorted(np.cumsum(counts), counts.sum() * percentile / 100)) + 1
-    return min(max(cut, _LEVELS), BINS) * top / BINS
+        return max(_least_squares_cut(counts), lowest) * top / BINS
+    return max(_cut_leaving(counts, 1 - percentile / 100), lowest) * top / BINS
+
+
+def _cut_leaving(counts: Array, share: float) -> int:
+    """The fewest bins that leave at most this share of the counts beyond them."""
+    return min(int(np.searchsorted(np.cumsum(counts), counts.sum() * (1 - share))) + 1, BINS)
+
+
+def _lowest_safe_cut(counts: Array) -> int:
+    """A spike in the histogram, as flat image borders make, can lure entropy into clipping most of a tensor."""
+    nonzero = np.concatenate([[0], counts[1:]])
+    deep = min(_cut_leaving(nonzero, _MOST_CLIPPED_DEEPLY), _DEEP_CUT)
+    return max(_LEVELS, deep, _cut_leaving(nonzero, _MOST_CLIPPED))
 
 
 def _running(values: Array) -> Array:
@@ -49,7 +63,7 @@ def _x_log_x(values: Array) -> Array:
     return values * np.log(np.maximum(values, 1))
 
 
-def entropy_cut(histogram: Array, stride: int = 1) -> int:
+def entropy_cut(histogram: Array, lowest: int = _LEVELS, stride: int = 1) -> int:
     """How many bins to keep so that 128 levels lose the least information, by KL divergence.
 
     P is the kept bins with the tail added to the last. Q spreads each level's count evenly over its
@@ -58,7 +72,7 @@ def entropy_cut(histogram: Array, stride: int = 1) -> int:
     counts = histogram.astype(np.float64)
     counts[0] = counts[1]  # exact zeros, as after a ReLU, would outweigh everything
     mass, occupied, information = _running(counts), _running(counts > 0), _running(_x_log_x(counts))
-    cuts = np.arange(BINS, _LEVELS - 1, -stride)
+    cuts = np.arange(BINS, lowest - 1, -stride)
     edges = -(-cuts[:, None] * np.arange(_LEVELS + 1) // _LEVELS)
     level_mass, level_bins = np.diff(mass[edges]), np.diff(occupied[edges])
     log_q = np.log(np.maximum(level_mass, 1) / np.maximum(level_bins, 1))

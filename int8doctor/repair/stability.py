@@ -14,7 +14,6 @@ from int8doctor.repair.methods import BINS, entropy_cut
 from int8doctor.repair.statistics import batch_histograms
 
 _FEW_SAMPLES = 32
-_ENOUGH_SAMPLES = 100
 _MOST_BATCHES = 16
 _CUT_STRIDE = 8
 _CLIPPING_RATIO = 0.7
@@ -26,7 +25,7 @@ def range_spreads(bench: Bench, peaks: Mapping[str, float], loses_accuracy: bool
     """The spreads between halves of the samples, and between batchings. Each is empty where it is no risk."""
     count, is_entropy = bench.samples.count, _is_entropy(bench, peaks)
     by_subset = count < _FEW_SAMPLES
-    by_batching = is_entropy and (count < _ENOUGH_SAMPLES or loses_accuracy)
+    by_batching = is_entropy and (by_subset or loses_accuracy)
     tops = {name: top for name, top in peaks.items() if name in bench.subject.plan.by_tensor and usable(top)}
     if len(bench.samples) < 2 or not (tops and (by_subset or by_batching)):
         return (), ()
@@ -73,4 +72,4 @@ def _range(batches: Array, first_batch: int, is_entropy: bool) -> float:
     # The spike of exact zeros must stay in the first bin.
     running = np.concatenate([[0, 0], np.cumsum(counts[1:])])
     rebinned = np.diff(np.interp(np.linspace(0, grown, BINS + 1), np.arange(BINS + 1), running))
-    return min(entropy_cut(np.rint(rebinned), _CUT_STRIDE) * grown / BINS, highest)
+    return min(entropy_cut(np.rint(rebinned), stride=_CUT_STRIDE) * grown / BINS, highest)

@@ -13,7 +13,7 @@ from int8doctor.records.report import Gain, Suggestion
 from int8doctor.records.scales import usable
 from int8doctor.repair.pins import fallback_of, int8_readers
 from int8doctor.repair.recipes import trtexec_command
-from int8doctor.wording import counted, listed, number, percent
+from int8doctor.wording import counted, listed, percent
 
 _MOST_FALLBACK_SUSPECTS = 5
 
@@ -68,12 +68,8 @@ class Adviser:
             self.corrected = scores
         elif gain and gain.after <= gain.before:
             return None
-        if few:
-            title = f"correct the range of {listed(faulty)}"
-            sizes = ", ".join(number(size) for size in ranges.values())
-            detail = f"The values reach {sizes}. Every layer stays in INT8."
-        else:
-            title, detail = "calibrate again with min-max ranges", "Every layer stays in INT8."
+        title = f"correct the range of {listed(faulty)}" if few else "calibrate again with min-max ranges"
+        detail = "This sets each range to the peak of its values, and moves no layer out of INT8."
         return Suggestion(title=title, detail=detail, command=commands.fix, gain=gain)
 
     def _float_layers(self, commands: Commands, target: Target | None) -> Suggestion | None:

@@ -1,0 +1,48 @@
+"""`fix` on calibration photographs, proved in plain onnxruntime on the validation ones."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from commands import problems, report_of
+from models import anchor_f1, conv_int8_share, cosines, photographs, plain_outputs
+
+RANGE_RULES = {
+    "scale-not-finite",
+    "scale-not-positive",
+    "range-absurd",
+    "range-too-wide",
+    "range-clips",
+    "input-range-mismatch",
+}
+
+
+def agreement(reference, other):
+    return np.mean(reference.argmax(axis=1) == other.argmax(axis=1))
+
+
+@cache
+def fp32_outputs(model, folder, preprocess, size):
+    return plain_outputs(model, photographs(folder, preprocess, size))
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "options", "metric", "least_score", "least_share"),
+    [
+        ("two-faults-one-decoy", 224, [], agreement, 0.94, 1),
+        ("calibrated-on-raw", 224, [], agreement, 0.94, 1),
+        ("embedding-entropy", 112, ["--min-score", 0.99], lambda a, b: cosines(a, b).mean(), 0.985, 0.95),
+        ("detector-entropy", 640, ["--min-score", 0.92], anchor_f1, 0.90, 0.85),
+    ],
+)
+def test_the_cure_holds_on_unseen_images(
+    shared, cases, tmp_path, name, size, options, metric, least_score, least_share
+):
+    case = cases[name]
+    model, validation, flags = shared / case["model"], shared / case["data"], case["flags"].split()
+    data = ["--data", validation.with_name("calibration"), *flags]
+    report_of("fix", model, shared / case["cache"], *data, *options, "--out", tmp_path, exit_code=0)
+    cured = plain_outputs(tmp_path / "model.qdq.onnx", photographs(validation, flags[1], size))
+    assert metric(fp32_outputs(model, validation, flags[1], size), cured) >= least_score
+    assert conv_int8_share(tmp_path / "model.qdq.onnx") >= least_share
+    assert RANGE_RULES.isdisjoint(problems(report_of("inspect", model, tmp_path / "calibration.cache", *flags)))
