@@ -40,12 +40,15 @@ def read_text(path: Path, role: str) -> str:
 
 
 def sha256(path: Path) -> str:
-    """The digest of a file, or of a folder's files in order of name."""
+    """The digest of a file. Of a folder, which may be a whole data set, that of its files' names and sizes."""
     digest = hashlib.sha256()
-    for file in sorted(p for p in path.rglob("*") if p.is_file()) if path.is_dir() else [path]:
-        with file.open("rb") as stream:
-            while block := stream.read(1 << 20):
-                digest.update(block)
+    if path.is_dir():
+        for file in sorted(filter(Path.is_file, path.rglob("*"))):
+            digest.update(os.fsencode(f"{file.relative_to(path).as_posix()} {file.stat().st_size}\n"))
+        return digest.hexdigest()
+    with open_input(path, "file") as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
     return digest.hexdigest()
 
 

@@ -27,3 +27,8 @@ def percent(share: float) -> str:
     if 0.999 < share < 1:
         return "over 99.9%"
     return f"{share:.1%}" if 0 < share < 0.1 or 0.99 < share < 1 else f"{share:.0%}"
+
+
+def score_text(value: float) -> str:
+    """Three decimals, or five where three would round up to a perfect score."""
+    return f"{value:.5f}" if 0.999 < value < 1 else f"{value:.3f}"

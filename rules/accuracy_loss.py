@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from int8doctor import Evidence, Finding, NotChecked, Rule
 from int8doctor.records.comparison import Comparison, OutputScore
-from int8doctor.wording import counted, percent
+from int8doctor.wording import counted, percent, score_text
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
@@ -42,11 +42,8 @@ def _drop(score: OutputScore) -> float:
 
 
 def _below_threshold(score: OutputScore) -> str:
-    low, high = score.interval or (0, 1)
-    return (
-        f"{score.metric} of `{score.name}` is {score.value:.3f} (95% interval {low:.3f} to {high:.3f}), "
-        f"under {score.threshold:g}"
-    )
+    value, low, high = map(score_text, (score.value or 0, *(score.interval or (0, 1))))
+    return f"{score.metric} of `{score.name}` is {value} (95% interval {low} to {high}), under {score.threshold:g}"
 
 
 def _fallen(score: OutputScore, limit: float) -> str:

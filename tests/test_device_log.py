@@ -50,7 +50,7 @@ def test_line_numbers_hold_in_a_long_log(read):
         (b"[I] start\n" + "[W] [TRT] more".encode("utf-16-le"), "UTF-16"),
         (b"TRT-8601-EntropyCalibration2\nx: 3c010a14\n", "not a TensorRT build log"),
         (b"import tensorrt  # builds a TensorRT engine\n", "not a TensorRT build log"),
-        (gzip.compress(TRTEXEC.encode())[:-12], "damaged gzip"),
+        (gzip.compress(TRTEXEC.encode(), mtime=0)[:-12], "damaged gzip"),
         (b"", "empty"),
     ],
 )

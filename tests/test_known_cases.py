@@ -93,7 +93,7 @@ def test_a_healthy_baseline_passes_itself_and_fails_a_fault(shared, cases, tmp_p
     assert run("inspect", model, healthy, *options, "--baseline", baseline).exit_code == 0
     report = report_of("inspect", model, shared / cases["one-too-wide"]["cache"], *options, "--baseline", baseline)
     assert report["verdict"] == "fail"
-    assert [finding["rule"] for finding in report["baseline"]["new"]][0] == "range-too-wide"
+    assert report["baseline"]["new"][0]["rule"] == "range-too-wide"
 
 
 @pytest.mark.parametrize("name", ["digits", "cifar", "mobilefacenet", "ultraface_rfb320"])

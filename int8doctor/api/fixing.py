@@ -30,7 +30,7 @@ from int8doctor.repair.pins import fallback_of
 from int8doctor.repair.recipes import recipes
 from int8doctor.report.json import to_json
 from int8doctor.scales import format_cache, read_scales
-from int8doctor.wording import counted, listed, percent
+from int8doctor.wording import counted, listed, percent, score_text
 
 CACHE, QDQ_MODEL, PLAN = "calibration.cache", "model.qdq.onnx", "plan.json"
 _HOLD_OUT_EVERY = 4
@@ -167,7 +167,7 @@ def _summary(
             "give more samples, or use quantization-aware training (QAT)"
         )
     return (
-        f"the goal of {goal:g} is out of reach: {weakest.metric} gets to {weakest.value:.3f} with {steps}, and "
+        f"the goal of {goal:g} is out of reach: {weakest.metric} gets to {score_text(weakest.value or 0)} with {steps}, and "
         f"{share}; use quantization-aware training (QAT), or lower --min-score or --min-int8-share"
     )
 

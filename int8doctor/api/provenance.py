@@ -59,7 +59,8 @@ def provenance(
     options = (name for name in Settings.__struct_fields__ if name not in _OUTPUT_OPTIONS)
     versions = {"int8doctor": __version__, "python": platform.python_version()}
     versions |= {name: sys.modules[name].__version__ for name in libraries if name in sys.modules}
-    given = {**files, **settings.input_files()}
+    unread = ("data", "labels") if settings.static else ()
+    given = {**files, **{role: path for role, path in settings.input_files().items() if role not in unread}}
     return Provenance(
         command=command_line(words, settings, options),
         files=tuple(

@@ -182,7 +182,8 @@ def _is_rectified_map(group: Group, network: Network) -> bool:
     """A convolution whose output cannot be negative, so that its maximum is its peak."""
     last = group.nodes[-1]
     floor = last.attribute("min") if len(last.inputs) < 2 else network.constants.get(last.inputs[1])
-    return group.head.op == "Conv" and (last.op == "Relu" or (last.op == "Clip" and floor is not None and floor >= 0))
+    clips_at_zero = last.op == "Clip" and floor is not None and bool(floor >= 0)
+    return group.head.op == "Conv" and (last.op == "Relu" or clips_at_zero)
 
 
 def _paired(wanted: Sequence[str], offered: Sequence[str], what: str) -> dict[str, str]:

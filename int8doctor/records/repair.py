@@ -77,7 +77,7 @@ class FixReport(Struct, frozen=True, kw_only=True):
     ranges: tuple[RangeChange, ...]
     fallback: Fallback
     minimal: bool
-    """Returning any single float layer to INT8 was tried and missed the goal."""
+    """Returning each chosen layer to INT8 was tried, and missed the goal. Weightless layers may follow them."""
     trade_off: tuple[TradeOff, ...]
     recipes: tuple[Recipe, ...]
     written: tuple[str, ...]

@@ -38,15 +38,18 @@ def candidates(
 ) -> dict[str, Ranges]:
     """By name: the given ranges with their gross faults mended, and each method's."""
     found: dict[str, Ranges] = {}
+    # Nothing can be measured behind a plugin, so the given ranges stand there.
+    unseen = (name for name in layout.activations() if name not in distributions)
+    kept = {name: Choice(size, GIVEN) for name in unseen if given and (size := given.range(name)) and usable(size)}
     if given:
-        found[GIVEN] = {name: _mended(given.range(name), values) for name, values in distributions.items()}
+        found[GIVEN] = kept | {name: _mended(given.range(name), values) for name, values in distributions.items()}
     # An input's range documents the preprocessing, and tensors without a histogram are never rounded.
     at_peak = {spec.name for spec in layout.network.inputs}
     at_peak.update(name for name, values in distributions.items() if not values.counts.size)
     for method in get_args(Method):
         # Ranges that clip are fitted to these samples' tails, and a few samples understate them.
         headroom = 1 + min(2 / samples, _MOST_HEADROOM) if method in ("percentile", "mse") else 1
-        ranges = {
+        ranges = kept | {
             name: _choice(values, "minmax") if name in at_peak else _choice(values, method, percentile, headroom)
             for name, values in distributions.items()
         }
@@ -69,7 +72,7 @@ def families(layout: Layout, plan: Plan, ranges: Ranges) -> dict[str, list[str]]
     """Rounded tensors that share one grid, and so one rounding error, by the first of each."""
     first = {name: name for name in plan.by_tensor}
     for source, result in _moves(layout, plan):
-        if ranges[source] == ranges[result]:
+        if source in ranges and ranges[source] == ranges.get(result):
             first[result] = first[source]
     found: dict[str, list[str]] = {}
     for name, leader in first.items():

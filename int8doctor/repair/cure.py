@@ -12,9 +12,8 @@ from int8doctor.records.repair import TradeOff
 from int8doctor.repair.candidates import GIVEN, Ranges, as_table, candidates, families
 from int8doctor.repair.fallback_search import NoiseSource, search_fallback
 from int8doctor.repair.goal import Goal, Trial, key_of
-from int8doctor.repair.pins import int8_readers
+from int8doctor.repair.pins import int8_readers, left_int8
 from int8doctor.repair.statistics import gather
-from int8doctor.wording import counted
 
 _MOST_TRIAL_BATCHES = 96
 _MOST_TUNED = 6
@@ -72,7 +71,7 @@ class Cure:
         plan = place(self._layout, as_table(ranges), in_float)
         tallies = self._bench.evaluate(plan, self._batches, f"Trying {step}")
         scores = {key_of(score): score for score in self._bench.scorer.scores(tallies)}
-        self._trials.append(Trial(step, ranges, in_float, plan, scores, relative_noise(tallies)))
+        self._trials.append(Trial(step, ranges, plan, scores, relative_noise(tallies)))
         return self._trials[-1]
 
     def _harm(self, trial: Trial) -> float:
@@ -144,7 +143,7 @@ class Cure:
 
         def overshoot(layers: frozenset[Group]) -> float:
             if layers not in trials:
-                trials[layers] = self._try(f"{counted(len(layers), 'layer')} in float", start.ranges, layers)
+                trials[layers] = self._try("layers in float", start.ranges, layers)
             return self.goal.overshoot(trials[layers], self._trials)
 
         shares = {group: group.macs / total for group in groups}
@@ -161,7 +160,7 @@ class Cure:
                 step=trial.step,
                 score=trial.scores[key].value or 0,
                 int8_share=round(trial.plan.int8_share(self._layout.groups), 6),
-                float_layers=len(trial.in_float),
+                float_layers=len(left_int8(self._layout, self._trials[0].plan, trial.plan)),
                 chosen=trial is self.best,
             )
             for trial in self._trials

@@ -7,7 +7,6 @@ import numpy as np
 
 from int8doctor.diagnose.judge import Judge
 from int8doctor.errors import InputError
-from int8doctor.graph.groups import Group
 from int8doctor.graph.network import Array
 from int8doctor.graph.plan import Plan
 from int8doctor.records.comparison import OutputScore
@@ -26,7 +25,6 @@ Key = tuple[str, str]
 class Trial:
     step: str
     ranges: Ranges
-    in_float: frozenset[Group]
     plan: Plan
     scores: dict[Key, OutputScore]
     noise: Array

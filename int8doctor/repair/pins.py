@@ -32,11 +32,16 @@ def overflows_fp16(layout: Layout, group: Group, peaks: Mapping[str, float]) -> 
     return largest * _FP16_HEADROOM > FP16_MAX or bool(weights and weights.peak > FP16_MAX)
 
 
+def left_int8(layout: Layout, all_int8: Plan, plan: Plan) -> list[Group]:
+    """The groups that were moved to float, and the weightless ones that followed them."""
+    return [group for group in layout.groups if group.head.id in all_int8.int8 and group.head.id not in plan.int8]
+
+
 def fallback_of(
     layout: Layout, all_int8: Plan, plan: Plan, peaks: Mapping[str, float], target: Target | None
 ) -> Fallback:
-    """Every group that left INT8 is named, even a weightless one that merely followed: INT8 is TensorRT's choice."""
-    groups = [g for g in layout.groups if g.head.id in all_int8.int8 and g.head.id not in plan.int8]
+    """Followers are named too, since TensorRT would be free to keep them in INT8."""
+    groups = left_int8(layout, all_int8, plan)
     total = max(1, sum(group.macs for group in layout.groups))
     has_fp16 = not (target and target.fast_fp16 is False)
     layers = tuple(

@@ -46,11 +46,7 @@ def _result(report: FixReport) -> Section:
     share = f"{capitalized(percent(report.int8_share))} of the work runs in INT8"
     if report.before and report.int8_share != report.int8_share_before:
         share += f"; it was {percent(report.int8_share_before)}"
-    samples = (
-        counted(report.held_out_samples, "held-out sample")
-        if report.held_out_samples
-        else f"the {counted(report.choice_samples, 'sample')} that the search chose with"
-    )
+    samples = counted(report.held_out_samples, "held-out sample")
     blocks = (*score_tables.before_and_after(report.before, report.after), Paragraph(share + "."))
     return Section("outputs", "Before and after" if report.before else "Result", blocks, f"simulated, {samples}")
 
@@ -85,7 +81,7 @@ def _float_layers(report: FixReport) -> Section | None:
     rows = tuple((Cell(f.layer), Cell(f.precision.upper()), share_cell(f.macs_share)) for f in fallback.layers)
     blocks: list[Block] = [Table(columns, rows, _MOST_ROWS)]
     if report.minimal:
-        blocks.append(Paragraph("Returning any one of them to INT8 was tried, and missed the goal."))
+        blocks.append(Paragraph("No layer that the search chose could return to INT8; each was tried."))
     if writers := [node.name for node in fallback.float_writers]:
         blocks.append(Paragraph(f"{listed(writers)} must write FP32, or these layers would still read rounded values."))
     return Section("float-layers", "Layers moved out of INT8", tuple(blocks))
@@ -113,7 +109,7 @@ def _trade_off(report: FixReport) -> Section | None:
     )
     blocks: tuple[Block, ...] = (
         Table(columns, rows),
-        *remarks([f"The score is {report.metric}, and the goal is {report.goal:.3g}."]),
+        *remarks([f"The score is {report.metric}, and the goal is {report.goal:g}."]),
     )
     basis = f"simulated, {counted(report.choice_samples, 'sample')}"
     return Section("trade-off", "Score against INT8 share", blocks, basis)

@@ -7,7 +7,7 @@ from int8doctor.records.comparison import DB_LIMIT, RANGE_FAULTS, Cause, SampleS
 from int8doctor.records.report import Finding, Provenance
 from int8doctor.report.outline import Cell, Tone
 from int8doctor.report.text import sentence
-from int8doctor.wording import counted, listed, number, percent
+from int8doctor.wording import counted, listed, number, percent, score_text
 
 ABSENT = "-"
 
@@ -110,7 +110,7 @@ def share_cell(share: float | None, tone: Tone = "plain") -> Cell:
 
 
 def score_cell(value: float | None, tone: Tone = "plain") -> Cell:
-    return Cell(ABSENT if value is None else f"{value:.3f}", tone, value)
+    return Cell(ABSENT if value is None else score_text(value), tone, value)
 
 
 def size_cell(value: float | None) -> Cell:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from int8doctor.records.comparison import OutputScore
 from int8doctor.report.outline import Block, Cell, Column, Paragraph, Table, Tone
 from int8doctor.report.phrases import ABSENT, decibel_cell, score_cell
+from int8doctor.wording import score_text
 
 STATUS_TONES: dict[str, Tone] = {
     "pass": "good",
@@ -17,7 +18,7 @@ _MOST_ROWS = 8
 
 
 def _interval(score: OutputScore) -> Cell:
-    return Cell(f"{score.interval[0]:.3f}-{score.interval[1]:.3f}" if score.interval else ABSENT, "quiet")
+    return Cell("-".join(map(score_text, score.interval)) if score.interval else ABSENT, "quiet")
 
 
 def worst_first(scores: Sequence[OutputScore]) -> list[OutputScore]:
