@@ -69,7 +69,7 @@ def test_colour_only_where_it_is_wanted():
     [
         ("synthetic", ["The samples are synthetic", "not judged"]),
         ("static", ["INT8 was not compared with FP32", "Not checked", "`weight-outliers`: no model"]),
-        ("ignored", ["2 ignored findings", "ignored error[range-too-wide]"]),
+        ("ignored", ["no other errors or warnings", "ignored error[range-too-wide]", "ignored error[accuracy-loss]"]),
         (
             "device",
             ["FP32 (measured on the device", "3.0 dB 25.0 dB diverges", "New error `range-too-wide`", "regressed"],

@@ -202,7 +202,7 @@ def test_a_failed_build_gives_tensorrts_reason(files, tensorrt):
 @pytest.mark.parametrize(
     ("behaviour", "advice"),
     [
-        (None, "pip install 'int8doctor[tensorrt]'"),
+        (None, "install the extra `int8doctor[tensorrt]`"),
         ({"has_gpu": False}, "install an NVIDIA driver"),
         ({"version": "8.2.1"}, "install 8.6 or later"),
     ],

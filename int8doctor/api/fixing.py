@@ -167,8 +167,8 @@ def _summary(
             "give more samples, or use quantization-aware training (QAT)"
         )
     return (
-        f"the goal of {goal:g} is out of reach: {weakest.metric} gets to {score_text(weakest.value or 0)} with {steps}, and "
-        f"{share}; use quantization-aware training (QAT), or lower --min-score or --min-int8-share"
+        f"the goal of {goal:g} is out of reach: {weakest.metric} gets to {score_text(weakest.value or 0)} with "
+        f"{steps}, and {share}; use quantization-aware training (QAT), or lower --min-score or --min-int8-share"
     )
 
 

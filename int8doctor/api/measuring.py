@@ -16,7 +16,7 @@ from int8doctor.repair.stability import range_spreads
 from int8doctor.repair.suggestions import Adviser, Commands
 from int8doctor.wording import listed
 
-_FEWEST_TRIALS, _MOST_TRIALS = 16, 512
+_FEWEST_TRIALS, _MOST_TRIALS = 24, 512
 """The batches on which a suggested fix is tried."""
 
 

@@ -54,7 +54,7 @@ def require_tensorrt() -> Version:
         import tensorrt as trt
     except (ImportError, OSError) as error:
         raise Int8DoctorError(
-            f"--backend tensorrt cannot load TensorRT ({error}); run `pip install 'int8doctor[tensorrt]'` "
+            f"--backend tensorrt cannot load TensorRT ({error}); install the extra `int8doctor[tensorrt]` "
             f"(on a Jetson, use JetPack's own), {_ELSEWHERE}"
         ) from error
     major, minor, patch = map(int, re.findall(r"\d+", trt.__version__)[:3])

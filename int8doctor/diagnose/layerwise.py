@@ -10,7 +10,7 @@ from int8doctor.data.samples import Batch
 from int8doctor.diagnose.bench import Bench, spread
 from int8doctor.diagnose.faults import describe_range, range_fault
 from int8doctor.diagnose.noise import decibels, sqnr_db
-from int8doctor.diagnose.probes import MOST_MEASURED, Site, measure_errors, measure_impacts, sites_of
+from int8doctor.diagnose.probes import Site, measure_errors, measure_impacts, screened, sites_of
 from int8doctor.graph.network import Array
 from int8doctor.graph.plan import Plan
 from int8doctor.records.comparison import Cause, Histogram, Layer, SampleSet, Suspect, TensorRange
@@ -70,15 +70,12 @@ class _Study:
                 fault = range_fault(rounding.quantizer, peaks[name], self.errors[name], samples)
                 self.faults[name] = self.faults.get(name) or fault
 
-        self.quantized = [site for site in self.sites if site.is_quantized]
-        by_local_error = sorted(
-            self.quantized, key=lambda s: (not self.faulty(s), -s.total(self.errors).relative_noise)
-        )
+        worth_measuring = screened(self.sites, self.errors, {name for name, fault in self.faults.items() if fault})
         self.impacts: dict[Site, Array] = {}
         self.measured_on: dict[Site, Sequence[int]] = {}
-        count = bench.affordable(_SCREENING_BATCHES, _PROBE_BATCHES, passes=4 * min(len(self.quantized), MOST_MEASURED))
+        count = bench.affordable(_SCREENING_BATCHES, _PROBE_BATCHES, passes=4 * len(worth_measuring))
         self.screening = [self.probes[index] for index in spread(len(self.probes), count)]
-        self.measure(by_local_error[:MOST_MEASURED], self.screening, "Measuring each layer's impact")
+        self.measure(worth_measuring, self.screening, "Measuring each layer's impact")
 
     def measure(self, sites: Sequence[Site], batches: Sequence[int], stage: str) -> None:
         sites = [site for site in sites if self.measured_on.get(site) != batches]
@@ -180,15 +177,15 @@ class _Study:
         )
 
     def notes(self) -> tuple[str, ...]:
-        screened, confirmed = self._count(self.screening), self._count(self.probes)
-        more = f", or {confirmed} for suspects" if confirmed > screened else ""
+        first, confirmed = self._count(self.screening), self._count(self.probes)
+        more = f", or {confirmed} for suspects" if confirmed > first else ""
         notes = [
-            f"Layer errors are from {counted(self._count(self.compared), 'sample')}, and impact from {screened}{more}."
+            f"Layer errors are from {counted(self._count(self.compared), 'sample')}, and impact from {first}{more}."
         ]
-        if len(self.quantized) > len(self.impacts):
+        if (quantized := sum(site.is_quantized for site in self.sites)) > len(self.impacts):
             notes.append(
-                f"The {len(self.quantized):,} quantized layers were screened by local error, "
-                f"and impact was measured for the worst {len(self.impacts)}."
+                f"The {quantized:,} quantized layers were screened, and impact was measured for {len(self.impacts)}: "
+                "faulty ranges, Concats, the last layers, and those with the worst local error."
             )
         return tuple(notes)
 

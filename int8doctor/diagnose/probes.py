@@ -1,6 +1,6 @@
 """Each layer's own error, inherited error and effect on the output, measured on a few samples."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,8 +14,9 @@ from int8doctor.graph.network import Array, Tensors
 from int8doctor.graph.placement import Layout
 from int8doctor.graph.plan import Plan, Quantizer
 
-MOST_MEASURED = 150
-"""Impact costs half a pass for each layer, so a deeper network is screened by local error first."""
+_MOST_MEASURED = 150
+"""Impact costs half a pass for each layer, so a deeper network is screened first."""
+_LAST_LAYERS = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +111,22 @@ def _local_errors(exact: Array, computed: Array, quantizer: Quantizer | None) ->
         errors.clipped, errors.nonzero = beyond.size, int(np.count_nonzero(computed != 0))
     errors.cumulative = errors.local  # stands for the tensors that nothing upstream disturbs
     return errors
+
+
+def screened(sites: Sequence[Site], errors: Mapping[str, Errors], faulty: Collection[str] = ()) -> list[Site]:
+    """The quantized sites whose impact is worth measuring, in their order.
+
+    Local error can miss a head or a Concat, where large values hide the loss of small ones.
+    """
+    quantized = [site for site in sites if site.is_quantized]
+    last = set(quantized[-_LAST_LAYERS:])
+
+    def priority(site: Site) -> tuple[bool, bool, float]:
+        may_hide = site in last or (site.group is not None and site.group.head.op == "Concat")
+        return any(name in faulty for name in site.outputs), may_hide, site.total(errors).relative_noise
+
+    chosen = set(sorted(quantized, key=priority, reverse=True)[:_MOST_MEASURED])
+    return [site for site in quantized if site in chosen]
 
 
 def measure_impacts(bench: Bench, plans: Sequence[Plan], indices: Sequence[int], stage: str) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from int8doctor.diagnose.bench import Bench, spread
-from int8doctor.diagnose.probes import MOST_MEASURED, Site, measure_errors, measure_impacts, sites_of
+from int8doctor.diagnose.probes import measure_errors, measure_impacts, screened, sites_of
 from int8doctor.diagnose.scoring import relative_noise
 from int8doctor.graph.groups import Group
 from int8doctor.graph.placement import place
@@ -87,17 +87,10 @@ class Cure:
     def _impacts(self, plans: Sequence[Plan], batches: Sequence[int], stage: str) -> list[float]:
         return (measure_impacts(self._bench, plans, batches, stage) @ self._weights).tolist()
 
-    def _contenders(self, plan: Plan) -> list[Site]:
-        sites = sites_of(self._bench.layout, plan)
-        quantized = [site for site in sites if site.is_quantized]
-        if len(quantized) <= MOST_MEASURED:
-            return quantized
-        errors = measure_errors(self._bench, plan, sites, self._some_batches(2, 4))
-        return sorted(quantized, key=lambda site: site.total(errors).relative_noise, reverse=True)[:MOST_MEASURED]
-
     def _tune_then_fall_back(self, options: dict[str, Ranges]) -> None:
         plan = self.best.plan
-        sites = self._contenders(plan)
+        sites = sites_of(self._bench.layout, plan)
+        sites = screened(sites, measure_errors(self._bench, plan, sites, self._batches[:2]))
         related = families(self._layout, plan, self.best.ranges)
         leaders = [name for site in sites for name in site.own.by_tensor if name in related]
         plans = [plan.only(related[name]) for name in leaders]

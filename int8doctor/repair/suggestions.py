@@ -1,6 +1,6 @@
 """The fixes that `inspect` proposes, each tried in the simulation when the samples are real."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from int8doctor.diagnose.bench import Bench
@@ -87,12 +87,16 @@ class Adviser:
         _, gain = self._try(plan)
         if not fallback.layers or (gain and gain.after <= gain.before):
             return None
-        names: Sequence[str] = [layer.layer for layer in fallback.layers]
+        needs_header = commands.cache and subject.table.algorithm != "EntropyCalibration2"
+        header_warning = (
+            " First give the cache an `EntropyCalibration2` header, or trtexec ignores it." if needs_header else ""
+        )
+        names = [layer.layer for layer in fallback.layers]
         precisions = " and ".join(sorted({layer.precision.upper() for layer in fallback.layers}))
         return Suggestion(
             title=f"run {counted(len(names), 'layer')} in {precisions}: {listed(names)}",
             detail=f"They read the suspect tensors or hold the suspect weights, and do "
-            f"{percent(sum(layer.macs_share for layer in fallback.layers))} of the work.",
+            f"{percent(sum(layer.macs_share for layer in fallback.layers))} of the work.{header_warning}",
             command=trtexec_command(fallback, commands.model, commands.cache, target)
             if commands.cache
             else commands.fix,
