@@ -1,6 +1,7 @@
 """AMD Quark's per-layer sensitivity ranking on the same samples. Usage: quark_ranking.py MODEL SAMPLES FOLDER"""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -26,6 +27,7 @@ def layers(spec):
 
 if __name__ == "__main__":
     model, samples, folder = sys.argv[1:]
+    os.chdir(folder)  # Quark writes its tables into the working folder
     ranking = Path(folder, "ranking.json")
     ranking.unlink(missing_ok=True)
     feeds = list(batches(ort.InferenceSession(model, providers=["CPUExecutionProvider"]), samples))
