@@ -12,9 +12,9 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         raise NotChecked("accuracy cannot be judged on synthetic samples; give --data")
     if all(score.status == "not-judged" for score in comparison.outputs):
         raise NotChecked("the FP32 model finds nothing in these samples, so there is nothing to score")
-    low = [score for score in comparison.outputs if score.status in ("fail", "doubtful")]
+    low = [score for score in comparison.outputs if score.falls_short]
     low.sort(key=lambda score: (score.status != "fail", (score.value or 0) - score.threshold))
-    dropped = [score for score in comparison.outputs if _drop(score) > (evidence.max_accuracy_drop or 0)]
+    dropped = [score for score in comparison.outputs if score.drops_more_than(evidence.max_accuracy_drop)]
     messages = [_below_threshold(score) for score in low]
     is_error = bool(low) and low[0].status == "fail"
     if dropped and evidence.max_accuracy_drop is not None:
@@ -35,10 +35,6 @@ def check(evidence: Evidence) -> Iterator[Finding]:
             *(f"{percent(s.impact_share)} of the noise is from `{s.layer}`: {s.evidence}" for s in suspects),
         ],
     )
-
-
-def _drop(score: OutputScore) -> float:
-    return round((score.fp32_accuracy or 0) - (score.int8_accuracy or 0), 6)
 
 
 def _below_threshold(score: OutputScore) -> str:

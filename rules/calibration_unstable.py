@@ -10,6 +10,8 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     assert seen and comparison
     if seen.sample_kind == "synthetic":
         raise NotChecked("that takes real samples; give --data")
+    if seen.sample_count == 1:
+        raise NotChecked("that takes two samples or more")
     suspects = {suspect.tensor for suspect in comparison.suspects}
     causes = {
         f"from one half of these {seen.sample_count} samples to the other": _moved(seen.by_subset, suspects),

@@ -44,7 +44,7 @@ def _size(evidence: Evidence, tensor: str) -> float | None:
 def _does_harm(evidence: Evidence, tensor: str, steps: float) -> bool:
     comparison = evidence.comparison
     if comparison and any(score.status != "not-judged" for score in comparison.outputs):
-        return any(score.status in ("fail", "doubtful") for score in comparison.outputs) and any(
+        return any(score.falls_short for score in comparison.outputs) and any(
             suspect.tensor == tensor for suspect in comparison.suspects
         )
     return steps < 1

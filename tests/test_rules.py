@@ -71,6 +71,7 @@ def test_a_wrong_normalization_is_one_finding(digits, inspect):
     report = inspect(raw, "--data", digits.data)
     assert problems(report) == {"input-range-mismatch": "error"}
     assert "top-1 agreement" in report["findings"][0]["notes"][-1]
+    assert [suggestion["title"] for suggestion in report["suggestions"]] == ["calibrate again with min-max ranges"]
 
 
 def test_missing_ranges_are_weighed_by_work(inspect):

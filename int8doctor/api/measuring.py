@@ -8,7 +8,8 @@ from int8doctor.diagnose.examination import Examination
 from int8doctor.diagnose.layerwise import compare_layers
 from int8doctor.diagnose.normalization import first_layer_std
 from int8doctor.diagnose.subject import Subject
-from int8doctor.records.comparison import Comparison, OutputScore, SampleSet
+from int8doctor.errors import InputError
+from int8doctor.records.comparison import Comparison, SampleSet
 from int8doctor.records.progress import Progress
 from int8doctor.records.report import Skipped
 from int8doctor.records.rule import Evidence, Observations
@@ -48,7 +49,11 @@ def measure(
     bench.release_whole_runs()
     sample_set = SampleSet(samples.kind, samples.count, samples.description)
     outputs = bench.scorer.scores(tallies)
-    loses_accuracy = any(_falls_short(score, settings) for score in outputs)
+    if settings.max_accuracy_drop is not None and all(score.fp32_accuracy is None for score in outputs):
+        raise InputError(
+            "--max-accuracy-drop needs an output with one class for each sample; try --task classification"
+        )
+    loses_accuracy = any(score.falls_short or score.drops_more_than(settings.max_accuracy_drop) for score in outputs)
     layerwise = compare_layers(bench, plan, peaks, sample_set, loses_accuracy)
     comparison = Comparison(
         source="simulated",
@@ -71,12 +76,6 @@ def measure(
     evidence = structs.replace(evidence, observations=observations, comparison=comparison, corrected=adviser.corrected)
     skipped = tuple(Skipped("comparison past plugins", note, optional=True) for note in _left_out_notes(bench))
     return Examination(evidence, skipped=skipped, suggestions=suggestions)
-
-
-def _falls_short(score: OutputScore, settings: Settings) -> bool:
-    drop = round((score.fp32_accuracy or 0) - (score.int8_accuracy or 0), 6)
-    too_large = settings.max_accuracy_drop is not None and drop > settings.max_accuracy_drop
-    return too_large or score.status in ("fail", "doubtful")
 
 
 def _left_out_notes(bench: Bench) -> list[str]:

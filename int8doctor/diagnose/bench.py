@@ -69,8 +69,7 @@ class Bench:
         self.subject, self.samples, self.settings, self.progress = subject, samples, settings, progress
         network, stops = upstream_of_plugins(subject.layout.network, can_run)
         self.left_out = tuple(subject.layout.network.layer_names[node] for node in stops)
-        self.outputs = tuple(name for name in network.outputs if name in network.varying)
-        self.outputs = tuple(name for name in self.outputs if name in network.producer)
+        self.outputs = tuple(name for name in network.outputs if name in network.varying and name in network.producer)
         if not self.outputs:
             cause = f"onnxruntime cannot run {listed(self.left_out)}" if stops else "no output depends on an input"
             raise NothingToRun(f"nothing can be compared: {cause}")

@@ -6,15 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from int8doctor.data.samples import Batch
 from int8doctor.diagnose.bench import Bench, spread
 from int8doctor.diagnose.faults import describe_range, range_fault
 from int8doctor.diagnose.noise import decibels, sqnr_db
-from int8doctor.diagnose.probes import Site, measure_errors, measure_impacts, screened, sites_of
+from int8doctor.diagnose.probes import Site, measure_errors, measure_histograms, measure_impacts, screened, sites_of
 from int8doctor.graph.network import Array
 from int8doctor.graph.plan import Plan
 from int8doctor.records.comparison import Cause, Histogram, Layer, SampleSet, Suspect, TensorRange
-from int8doctor.records.scales import usable
 from int8doctor.wording import counted
 
 _COMPARED_BATCHES = (4, 32)
@@ -25,7 +23,6 @@ _MATERIAL = 0.5
 """A faulty range does harm once its noise is this share of all sound layers' noise together."""
 _NEGLIGIBLE = 1e-7
 _SUSPECT_SHARE = 0.08
-_HISTOGRAM_BINS = 64
 
 
 @dataclass(frozen=True)
@@ -44,7 +41,9 @@ def compare_layers(
     blamed = study.blame(loses_accuracy)
     suspects = study.suspects(blamed)
     earliest = min(blamed, key=study.sites.index, default=None)
-    histograms = _histograms(bench, [s.tensor for s in suspects[:_MOST_CONTENDERS] if s.tensor], peaks, study.probes)
+    histograms = measure_histograms(
+        bench, [s.tensor for s in suspects[:_MOST_CONTENDERS] if s.tensor], peaks, study.probes[::2]
+    )
     return Layerwise(
         layers=tuple(map(study.layer, study.sites)),
         ranges=tuple(study.tensor_range(name, histograms.get(name)) for name in study.faults),
@@ -55,7 +54,7 @@ def compare_layers(
 
 
 class _Study:
-    """Local errors of all layers, and their impacts: first on two samples, then on more for contenders."""
+    """Local errors of all layers, and their impacts: first on a few samples, then on more for contenders."""
 
     def __init__(self, bench: Bench, plan: Plan, peaks: Mapping[str, float], samples: SampleSet) -> None:
         self.bench, self.plan, self.peaks = bench, plan, peaks
@@ -192,22 +191,3 @@ class _Study:
 
 def _finite(value: float) -> float | None:
     return float(f"{value:.6g}") if math.isfinite(value) else None
-
-
-def _histograms(
-    bench: Bench, tensors: Sequence[str], peaks: Mapping[str, float], batches: Sequence[int]
-) -> dict[str, Histogram]:
-    tensors = [name for name in tensors if usable(peaks[name])]
-    if not tensors:
-        return {}
-
-    def work(batch: Batch) -> Array:
-        fp32 = bench.segments.float_pass(batch.feed)
-        magnitudes = {name: np.abs(fp32[name][fp32[name] != 0]) for name in tensors}
-        return np.array([np.histogram(magnitudes[n], _HISTOGRAM_BINS, (0, peaks[n]))[0] for n in tensors])
-
-    counts = np.sum(list(bench.each(work, batches[::2], "Drawing histograms")), axis=0)
-    return {
-        name: Histogram(float(f"{peaks[name]:.6g}"), tuple(float(f"{n / max(row.sum(), 1):.3g}") for n in row))
-        for name, row in zip(tensors, counts, strict=True)
-    }

@@ -13,10 +13,13 @@ from int8doctor.graph.groups import Group
 from int8doctor.graph.network import Array, Tensors
 from int8doctor.graph.placement import Layout
 from int8doctor.graph.plan import Plan, Quantizer
+from int8doctor.records.comparison import Histogram
+from int8doctor.records.scales import usable
 
 _MOST_MEASURED = 150
 """Impact costs half a pass for each layer, so a deeper network is screened first."""
 _LAST_LAYERS = 30
+_HISTOGRAM_BINS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,3 +145,22 @@ def measure_impacts(bench: Bench, plans: Sequence[Plan], indices: Sequence[int],
 
     by_batch = list(bench.each(work, indices, stage))
     return np.array([relative_noise(tallies) for tallies in zip(*by_batch, strict=True)])
+
+
+def measure_histograms(
+    bench: Bench, tensors: Sequence[str], peaks: Mapping[str, float], batches: Sequence[int]
+) -> dict[str, Histogram]:
+    tensors = [name for name in tensors if usable(peaks[name])]
+    if not tensors:
+        return {}
+
+    def work(batch: Batch) -> Array:
+        fp32 = bench.segments.float_pass(batch.feed)
+        magnitudes = {name: np.abs(fp32[name][fp32[name] != 0]) for name in tensors}
+        return np.array([np.histogram(magnitudes[n], _HISTOGRAM_BINS, (0, peaks[n]))[0] for n in tensors])
+
+    counts = np.sum(list(bench.each(work, batches, "Drawing histograms")), axis=0)
+    return {
+        name: Histogram(float(f"{peaks[name]:.6g}"), tuple(float(f"{n / max(row.sum(), 1):.3g}") for n in row))
+        for name, row in zip(tensors, counts, strict=True)
+    }

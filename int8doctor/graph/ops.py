@@ -15,12 +15,9 @@ BINARY = frozenset({"Add", "Sub", "Mul", "Div", "Sum", "Min", "Max", "Pow", "PRe
 RESIDUAL = frozenset({"Add", "Sum", "Min", "Max"})
 """A weighted layer absorbs one of these along with its second activation."""
 
-SQUASHING = frozenset({"Sigmoid", "HardSigmoid", "Tanh", "Softmax"})
-"""Their outputs never exceed 1."""
-
 POINTWISE = (
     BINARY
-    | (SQUASHING - {"Softmax"})
+    | {"Sigmoid", "HardSigmoid", "Tanh"}
     | {"BatchNormalization", "Relu", "LeakyRelu", "Clip", "Elu", "Selu", "Gelu", "Erf", "HardSwish"}
     | {"Softplus", "Softsign", "Mish", "Swish", "Abs", "Neg", "Identity", "Dropout"}
 )

@@ -39,9 +39,6 @@ class Quantizer:
         """The scale as the simulation applies it."""
         return np.float32(self.scale) if usable(self.scale) and self.scale < 1e30 else _DESTROYING_SCALE
 
-    def clip(self, values: Array) -> Array:
-        return np.clip(values, self.low * self.step, self.high * self.step)
-
     def round(self, values: Array) -> Array:
         """Quantize and dequantize, with ties to even."""
         steps = np.asarray(values / self.step)

@@ -35,6 +35,14 @@ class OutputScore(Struct, frozen=True, kw_only=True):
     fp32_accuracy: float | None = None
     int8_accuracy: float | None = None
 
+    @property
+    def falls_short(self) -> bool:
+        return self.status in ("fail", "doubtful")
+
+    def drops_more_than(self, limit: float | None) -> bool:
+        """Whether accuracy against the labels fell by more than a limit that was set."""
+        return limit is not None and round((self.fp32_accuracy or 0) - (self.int8_accuracy or 0), 6) > limit
+
 
 class Histogram(Struct, frozen=True):
     """Shares of a tensor's non-zero magnitudes, in equal bins from zero to `top`."""

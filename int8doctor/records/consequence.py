@@ -73,7 +73,7 @@ def range_findings(rule: Rule, evidence: Evidence, fault: str, advice: str) -> I
     cure = f"run `int8doctor fix` to correct the range, or {advice} and calibrate again"
     if suspects:
         worst = suspects[0]
-        loses_accuracy = any(score.status in ("fail", "doubtful") for score in comparison.outputs)
+        loses_accuracy = any(score.falls_short for score in comparison.outputs)
         # Made-up values stand in for pictures far better than for other data.
         trusted = comparison.samples.kind == "user" or any(spec.image_layout for spec in model.inputs)
         harmful = trusted and (loses_accuracy or worst.impact_sqnr_db < rule.thresholds["harmful_below_db"])

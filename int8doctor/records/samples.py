@@ -51,7 +51,7 @@ class Preprocessing(Struct, frozen=True):
 
 
 class SampleProblem(Struct, frozen=True):
-    kind: Literal["float64", "not-finite", "all-zero", "identical", "layout", "assumed-preprocessing"]
+    kind: Literal["float64", "not-finite", "all-zero", "identical", "assumed-preprocessing"]
     input: str
     message: str
     help: str

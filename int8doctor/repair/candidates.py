@@ -90,5 +90,6 @@ def _fits(size: float, distribution: Distribution) -> bool:
 
 
 def _mended(size: float | None, distribution: Distribution) -> Choice:
-    is_sound = size is not None and usable(size) and _fits(size, distribution)
-    return Choice(size, GIVEN) if size and is_sound else _choice(distribution, "minmax")
+    if size is not None and usable(size) and _fits(size, distribution):
+        return Choice(size, GIVEN)
+    return _choice(distribution, "minmax")

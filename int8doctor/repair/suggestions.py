@@ -34,6 +34,10 @@ class Adviser:
     ) -> None:
         """`before` holds the tallies of the batches on which to try each fix."""
         self._bench, self._comparison, self._peaks, self._before = bench, comparison, peaks, before
+        self._faulty = [s.tensor for s in comparison.suspects if s.tensor and s.cause in RANGE_FAULTS]
+        # Behind a wrong input range, or among many wrong ones, even those that escaped notice are off.
+        many = len(self._faulty) > _MOST_FALLBACK_SUSPECTS
+        self._all_ranges_are_off = many or bench.subject.main_input in self._faulty
         self.corrected: tuple[OutputScore, ...] | None = None
         """The scores once faulty ranges are corrected, after `suggest`."""
 
@@ -55,11 +59,9 @@ class Adviser:
         return scores, Gain(before.metric, before.value or 0, after.value or 0, count, share)
 
     def _better_ranges(self, commands: Commands) -> Suggestion | None:
-        subject, comparison = self._bench.subject, self._comparison
-        faulty = [s.tensor for s in comparison.suspects if s.tensor and s.cause in RANGE_FAULTS]
+        subject, comparison, faulty = self._bench.subject, self._comparison, self._faulty
         clips = any(suspect.cause == "clipping" for suspect in comparison.suspects)
-        # Where many ranges are off, so are those that escaped notice.
-        few = 0 < len(faulty) <= _MOST_FALLBACK_SUSPECTS and subject.main_input not in faulty
+        few = bool(faulty) and not self._all_ranges_are_off
         if not (faulty or clips):
             return None
         ranges = {n: self._peaks[n] for n in (faulty if few else comparison.rounded) if usable(self._peaks[n])}
@@ -75,8 +77,7 @@ class Adviser:
     def _float_layers(self, commands: Commands, target: Target | None) -> Suggestion | None:
         subject, suspects = self._bench.subject, self._comparison.suspects
         layout = subject.layout
-        gone_wrong = [suspect for suspect in suspects if suspect.cause in RANGE_FAULTS]
-        if subject.quantized or subject.table is None or len(gone_wrong) > _MOST_FALLBACK_SUSPECTS:
+        if subject.quantized or subject.table is None or self._all_ranges_are_off:
             return None
         readers = int8_readers(layout, subject.plan)
         by_weights = {suspect.layer for suspect in suspects if suspect.tensor is None}
