@@ -44,7 +44,7 @@ def once(command, is_peer=False):
             list(map(str, command)),
             stdout=subprocess.DEVNULL,
             stderr=errors,
-            env={**os.environ, "ORT_DISABLE_TELEMETRY": "1"},
+            env={**os.environ, "ORT_DISABLE_TELEMETRY": "1", "PYTHONDONTWRITEBYTECODE": ""},
             preexec_fn=limit_memory if is_peer else None,
         )
         _, status, usage = os.wait4(child.pid, 0)

@@ -39,7 +39,7 @@ def test_the_library_is_silent_and_checks_its_settings(digits, capfd):
     ("arguments", "absent"),
     [
         (["--help"], ["numpy", "rich"]),
-        (["explain", "range-clips"], ["numpy"]),
+        (["explain", "range-clips"], ["numpy", "rich"]),
         (["inspect", "{cache}"], ["numpy"]),
         (["inspect", "{model}", "{cache}", "--static"], ["onnxruntime", "onnx_ir", "pandas", "polygraphy"]),
         (["inspect", "{model}", "{cache}"], ["onnx_ir", "pandas", "jinja2"]),

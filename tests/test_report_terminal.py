@@ -1,14 +1,12 @@
-import io
 import subprocess
 import sys
 
 import pytest
-from rich.console import Console
 from test_report_cases import CASES, LAYER, TENSOR, case, printed, renamed
 
 from int8doctor.diagnose.catalogue import load_rules
 from int8doctor.records.repair import Calibration, Conversion
-from int8doctor.report.explain import catalogue_markdown, print_rule, print_rules
+from int8doctor.report.explain import catalogue_markdown, rule_list, rule_text
 
 
 def flat(text):
@@ -93,16 +91,13 @@ def test_calibrations_and_conversions_are_summed_up():
 
 def test_every_rule_is_listed_explained_and_catalogued():
     rules = load_rules()
-    console = Console(file=io.StringIO(), width=80, force_terminal=False)
-    print_rules(rules, console)
-    index, page = console.file.getvalue(), catalogue_markdown(rules)
+    index, page = rule_list(rules, 80), catalogue_markdown(rules)
     for rule in rules:
-        print_rule(rule, console)
         assert f"{rule.name} {rule.severity}" in flat(index)
         assert f"](#{rule.name})" in page
         assert f"\n## {rule.name}\n" in page
         for text in (rule.detects, rule.why, rule.remedy, *rule.thresholds):
-            assert flat(text) in flat(console.file.getvalue())
+            assert flat(text) in flat(rule_text(rule, 80))
             assert text in page
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from int8doctor.api.provenance import RUNNING_LIBRARIES, provenance
+from int8doctor.api.provenance import RUNNING_LIBRARIES, digests, provenance
 from int8doctor.config import Settings, checked
 from int8doctor.errors import InputError
 from int8doctor.records.preprocessing import implied_by
@@ -52,7 +52,7 @@ def diff(
 
         report, input_name = weigh(report, model, old, new, settings, progress)
     report = structs.replace(report, uniform_shift=uniform_shift(changes, shared, input_name))
-    files = {"before": before, "after": after, "model": model}
+    files = digests({"before": before, "after": after, "model": model}, settings)
     return structs.replace(
         report,
         summary=_summary(report, old, new, input_name),

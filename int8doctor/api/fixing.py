@@ -7,7 +7,7 @@ from pathlib import Path
 from int8doctor.api.caches import header_for
 from int8doctor.api.on_device import confirm_on_engine
 from int8doctor.api.preparing import prepare, protect_inputs, require_data, sample_notes
-from int8doctor.api.provenance import RUNNING_LIBRARIES, file_name, provenance
+from int8doctor.api.provenance import RUNNING_LIBRARIES, digests, file_name, provenance
 from int8doctor.backends.tensorrt import require_tensorrt
 from int8doctor.config import Settings, checked
 from int8doctor.device.log import read_log
@@ -97,7 +97,9 @@ def fix(
         recipes=written_recipes,
         written=(CACHE, QDQ_MODEL, PLAN, *(recipe.filename for recipe in written_recipes)),
         notes=(*_notes(bench, fallback), *([] if subject.quantized else notes), *conversion.notes),
-        provenance=provenance(words, {"model": model, "scales": scales}, settings, RUNNING_LIBRARIES),
+        provenance=provenance(
+            words, digests({"model": model, "scales": scales}, settings), settings, RUNNING_LIBRARIES
+        ),
     )
     write_output(out / PLAN, to_json(report))  # now, so that a failed build leaves a whole simulated fix
     if settings.backend == "tensorrt":

@@ -1,10 +1,11 @@
 """`inspect`: gather the evidence, run the rules and decide."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from msgspec import structs
 
-from int8doctor.api.provenance import RUNNING_LIBRARIES, provenance
+from int8doctor.api.provenance import RUNNING_LIBRARIES, digests, provenance
 from int8doctor.config import Settings, checked
 from int8doctor.data.declared import declared_preprocessing
 from int8doctor.device.layer_info import read_layer_info
@@ -42,17 +43,9 @@ def inspect(
     baseline = _read_baseline(settings.baseline) if settings.baseline else None
     model_path, scales_path, table = _sort_out(Path(model) if model else None, Path(scales) if scales else None)
     evidence = _from_files(table, settings)
-
-    if model_path and (settings.device_outputs or settings.backend == "tensorrt"):
-        from int8doctor.api.on_device import examine_on_device
-
-        examination = examine_on_device(model_path, scales_path, evidence, settings, progress)
-    elif model_path:
-        from int8doctor.api.examining import examine
-
-        examination = examine(model_path, scales_path, evidence, settings, progress)
-    else:
-        examination = _without_model(evidence, settings)
+    with ThreadPoolExecutor(1) as aside:  # a core is idle while the libraries load
+        files = aside.submit(digests, {"model": model_path, "scales": scales_path}, settings)
+        examination = _examine(model_path, scales_path, evidence, settings, progress)
     evidence = examination.evidence
     outcome = run_rules(rules, evidence, examination.absent, settings.ignore)
     libraries = RUNNING_LIBRARIES if evidence.observations else ("numpy", "onnx") if model_path else ()
@@ -66,10 +59,7 @@ def inspect(
         suggestions=examination.suggestions,
         device=evidence.device,
         provenance=provenance(
-            ["inspect", *filter(None, (model_path, scales_path))],
-            {"model": model_path, "scales": scales_path},
-            settings,
-            libraries,
+            ["inspect", *filter(None, (model_path, scales_path))], files.result(), settings, libraries
         ),
     )
     if baseline and settings.baseline:
@@ -121,6 +111,20 @@ def _from_files(table: ScaleTable | None, settings: Settings) -> Evidence:
         max_accuracy_drop=settings.max_accuracy_drop,
         min_int8_share=settings.min_int8_share,
     )
+
+
+def _examine(
+    model: Path | None, scales: Path | None, evidence: Evidence, settings: Settings, progress: Progress
+) -> Examination:
+    if model is None:
+        return _without_model(evidence, settings)
+    if settings.device_outputs or settings.backend == "tensorrt":
+        from int8doctor.api.on_device import examine_on_device
+
+        return examine_on_device(model, scales, evidence, settings, progress)
+    from int8doctor.api.examining import examine
+
+    return examine(model, scales, evidence, settings, progress)
 
 
 def _without_model(evidence: Evidence, settings: Settings) -> Examination:

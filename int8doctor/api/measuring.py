@@ -17,8 +17,8 @@ from int8doctor.repair.stability import range_spreads
 from int8doctor.repair.suggestions import Adviser, Commands
 from int8doctor.wording import listed
 
-_FEWEST_TRIALS, _MOST_TRIALS = 24, 512
-"""The batches on which a suggested fix is tried."""
+_FEWEST_TRIALS, _MOST_TRIALS = 16, 320
+"""A suggested fix is tried on an eighth of the batches within these bounds, and on more for a small model."""
 
 
 def measure(
@@ -28,7 +28,7 @@ def measure(
     plan = subject.plan if subject.plan.roundings or subject.plan.weights or subject.reference else None
     try:
         bench = Bench(subject, samples, settings, progress)
-        trials = spread(len(samples), bench.affordable(_FEWEST_TRIALS, _MOST_TRIALS))
+        trials = spread(len(samples), bench.affordable(max(_FEWEST_TRIALS, len(samples) // 8), _MOST_TRIALS))
         bench.keep_outputs(trials)
         peaks, tallies = bench.survey(plan, range(len(samples)))
     except NothingToRun as error:

@@ -49,22 +49,20 @@ def _argument(value: object) -> str:
     return shown_path(value) if isinstance(value, Path) else str(value)
 
 
+def digests(files: Mapping[str, Path | None], settings: Settings) -> tuple[InputFile, ...]:
+    """Of these files, by role, and of those that the settings name."""
+    unread = ("data", "labels") if settings.static else ()
+    given = {**files, **{role: path for role, path in settings.input_files().items() if role not in unread}}
+    return tuple(
+        InputFile(role, file_name(path), sha256(split_data_path(path)[0])) for role, path in given.items() if path
+    )
+
+
 def provenance(
-    words: Iterable[str | Path],
-    files: Mapping[str, Path | None],
-    settings: Settings,
-    libraries: Iterable[str],
+    words: Iterable[str | Path], files: tuple[InputFile, ...], settings: Settings, libraries: Iterable[str]
 ) -> Provenance:
     """`libraries` are modules that the run has loaded."""
     options = (name for name in Settings.__struct_fields__ if name not in _OUTPUT_OPTIONS)
     versions = {"int8doctor": __version__, "python": platform.python_version()}
     versions |= {name: sys.modules[name].__version__ for name in libraries if name in sys.modules}
-    unread = ("data", "labels") if settings.static else ()
-    given = {**files, **{role: path for role, path in settings.input_files().items() if role not in unread}}
-    return Provenance(
-        command=command_line(words, settings, options),
-        files=tuple(
-            InputFile(role, file_name(path), sha256(split_data_path(path)[0])) for role, path in given.items() if path
-        ),
-        versions=versions,
-    )
+    return Provenance(command=command_line(words, settings, options), files=files, versions=versions)

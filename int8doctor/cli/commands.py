@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs when it runs, so that help stays instant."""
 
 import shlex
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -164,19 +165,18 @@ def render(report: Path, **flags: Any) -> None:
 @with_options("rules_dir")
 def explain(rule: str | None, **flags: Any) -> None:
     """Explain a rule, or list them all."""
-    from difflib import get_close_matches
-
-    from rich.console import Console
-
     from int8doctor.diagnose.catalogue import load_rules
-    from int8doctor.report.explain import print_rule, print_rules
+    from int8doctor.report.explain import rule_list, rule_text
 
+    width = min(shutil.get_terminal_size().columns, 110)
     rules = {entry.name: entry for entry in load_rules(settings_from(flags).rules_dir)}
     if rule is None:
-        print_rules(tuple(rules.values()), Console())
+        click.echo(rule_list(rules.values(), width))
     elif rule in rules:
-        print_rule(rules[rule], Console())
+        click.echo(rule_text(rules[rule], width))
     else:
+        from difflib import get_close_matches
+
         guess = "".join(f"did you mean `{name}`? " for name in get_close_matches(rule, rules, 1))
         raise InputError(f"there is no rule `{rule}`; {guess}`int8doctor explain` lists them")
 

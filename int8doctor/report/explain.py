@@ -1,13 +1,10 @@
 """Rules explained, on a terminal and as the catalogue page."""
 
 from collections.abc import Iterable
-
-from rich.console import Console
-from rich.text import Text
+from textwrap import fill
 
 from int8doctor.records.rule import Rule
-from int8doctor.report.screen import Screen
-from int8doctor.report.text import sentence
+from int8doctor.report.text import sentence, visible
 
 _EVIDENCE = {
     "scales": "scales",
@@ -41,26 +38,27 @@ def _by_name(rules: Iterable[Rule]) -> list[Rule]:
     return sorted(rules, key=lambda rule: rule.name)
 
 
-def print_rule(rule: Rule, console: Console) -> None:
-    screen = Screen(console)
-    screen.wrapped(screen.literal(rule.name, "bold"), ": ", screen.prose(sentence(rule.summary)), hang=2)
+def _filled(text: str, width: int, first: str = "", rest: int = 0) -> str:
+    """Plain text, since importing rich would take longer than all the rest of `explain`."""
+    words = visible(" ".join(text.split()))
+    return fill(
+        words, width, initial_indent=first, subsequent_indent=" " * rest, break_long_words=False, break_on_hyphens=False
+    )
+
+
+def rule_text(rule: Rule, width: int) -> str:
+    lines = [_filled(f"{rule.name}: {sentence(rule.summary)}", width, rest=2)]
     for title, text in _sections(rule):
-        screen.heading(title)
-        for paragraph in text.strip().split("\n\n"):
-            screen.wrapped(screen.prose(" ".join(paragraph.split())), indent=2)
-    screen.line()
-    for label, text in _facts(rule):
-        screen.wrapped(Text(f"{label}: ", "bold"), screen.prose(text), hang=2)
+        lines += ["", title, *(_filled(paragraph, width, "  ", 2) for paragraph in text.strip().split("\n\n"))]
+    return "\n".join([*lines, "", *(_filled(f"{label}: {text}", width, rest=2) for label, text in _facts(rule))])
 
 
-def print_rules(rules: Iterable[Rule], console: Console) -> None:
-    screen, ordered = Screen(console), _by_name(rules)
-    width = max((len(rule.name) for rule in ordered), default=0) + 2
-    for rule in ordered:
-        name, severity = screen.literal(rule.name.ljust(width), "bold"), Text(f"{rule.severity:9}", "dim")
-        screen.wrapped(name, severity, screen.prose(sentence(rule.summary)), hang=width + len(severity))
-    screen.line()
-    screen.wrapped(screen.prose("`int8doctor explain RULE` says what a rule detects and what to do about it."))
+def rule_list(rules: Iterable[Rule], width: int) -> str:
+    ordered = _by_name(rules)
+    column = max(len(rule.name) for rule in ordered) + 2
+    labels = [f"{visible(rule.name):{column}}{rule.severity:9}" for rule in ordered]
+    lines = [_filled(sentence(r.summary), width, label, len(label)) for r, label in zip(ordered, labels, strict=True)]
+    return "\n".join([*lines, "", "`int8doctor explain RULE` says what a rule detects and what to do about it."])
 
 
 def catalogue_markdown(rules: Iterable[Rule]) -> str:
@@ -71,7 +69,7 @@ def catalogue_markdown(rules: Iterable[Rule]) -> str:
         "This page is generated from `rules/`. `int8doctor explain RULE` prints the same text. A finding "
         "can differ from its rule's default severity, because severity follows consequence. A rule whose "
         "evidence is missing is reported as skipped. When a rule reports an error, findings of the rules "
-        "that it accounts for become notes of that error.",
+        "that it accounts for are left out, as mere symptoms.",
         "",
         "| Rule | Default severity | Summary |",
         "| --- | --- | --- |",
