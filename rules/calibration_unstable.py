@@ -25,10 +25,16 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         f"`{spreads[0].tensor}` from {number(spreads[0].low)} to {number(spreads[0].high)}"
         for cause, spreads in moved
     ]
+    # Min-max ranges that these samples do not reach were calibrated on others, perhaps on plenty.
+    from_others = not seen.by_batching and any(
+        r.range and r.peak and r.range > 1.01 * r.peak for r in comparison.ranges
+    )
+    is_minor = from_others and seen.sample_count >= RULE.thresholds["very_few_samples"]
     yield RULE.finding(
         f"calibration on these samples would be unstable: {lines[0]}",
         "calibrate on about 500 samples in one large shuffled batch, or with `int8doctor calibrate`, whose result "
         "does not depend on batch size or order",
+        severity="note" if is_minor else None,
         tensors=dict.fromkeys(spread.tensor for _, spreads in moved for spread in spreads),
         notes=[*lines[1:], "simulated; this matters if these samples, or as few, were the calibration set"],
     )
@@ -49,10 +55,10 @@ RULE = Rule(
     needs=("comparison", "observations"),
     check=check,
     rank=65,
-    thresholds={"ratio": 1.2, "share_moved": 0.1},
+    thresholds={"ratio": 1.15, "share_moved": 0.05, "very_few_samples": 16},
     detects="With under 32 samples, ranges that differ between the two halves of them. For an entropy cache, with as "
     "few samples or with a loss of accuracy, ranges that move when TensorRT's histogram is grown in another batch "
-    "size or order.",
+    "size or order. It is only a note when the ranges plainly come from other samples.",
     why="TensorRT sizes each histogram on the first batch and doubles it as needed, so entropy ranges depend on "
     "batching. With 10 or 20 images, that alone can cost points of accuracy.",
     remedy="Use about 500 samples, in one large shuffled batch.",

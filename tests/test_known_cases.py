@@ -120,3 +120,11 @@ def test_a_costly_planted_fault_is_the_top_suspect(request, digits, tmp_path, na
             costly += 1
             assert suspects(report)[:1] == [tensor], factor
     assert costly >= 2
+
+
+def test_twenty_calibration_images_are_unstable_and_twenty_others_are_no_warning(shared, cases, tmp_path):
+    model, healthy = files_of(shared, cases["depthwise-healthy"])
+    options = ["--data", shared / "images/imagenet/calibration", "--preprocess", "signed", "--max-samples", 20]
+    few = calibrated(model, tmp_path / "c", *options, method="entropy")
+    assert problems(report_of("inspect", model, few, *options)) == {"calibration-unstable": "warning"}
+    assert problems(report_of("inspect", model, healthy, *options)) == {}

@@ -16,7 +16,7 @@ from int8doctor.repair.statistics import batch_histograms
 _FEW_SAMPLES = 32
 _MOST_BATCHES = 16
 _CUT_STRIDE = 8
-_CLIPPING_RATIO = 0.7
+_CLIPPING_RATIO, _FEWEST_CLIPPING = 0.85, 0.1
 
 Spreads = tuple[RangeSpread, ...]
 
@@ -51,7 +51,9 @@ def _is_entropy(bench: Bench, peaks: Mapping[str, float]) -> bool:
     """The header alone cannot tell, since trtexec wants that of entropy on every cache. Entropy also clips."""
     table, roundings = bench.subject.table, bench.subject.plan.roundings
     clipping = sum(r.quantizer.range < _CLIPPING_RATIO * peaks.get(r.tensor, 0) for r in roundings)
-    return bool(table and (table.algorithm or "").startswith("Entropy")) and 10 * clipping >= len(roundings)
+    return bool(table and (table.algorithm or "").startswith("Entropy")) and clipping >= _FEWEST_CLIPPING * len(
+        roundings
+    )
 
 
 def _spread(tensor: str, top: float, in_bins: Sequence[float]) -> RangeSpread:
