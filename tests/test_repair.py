@@ -78,6 +78,14 @@ def test_fp16_types_the_remainder_and_keeps_the_answers(digits, tmp_path):
     assert cosines(plain_outputs(digits.model, samples), plain_outputs(tmp_path / "q.onnx", samples)).min() > 0.99
 
 
+def test_weights_too_large_for_one_file_go_beside_the_model(digits, tmp_path, monkeypatch):
+    monkeypatch.setattr("int8doctor.graph.export._LARGEST_SINGLE_FILE", 1000)
+    assert run("convert", digits.model, digits.healthy, "-o", tmp_path / "q.onnx").exit_code == 0
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["q.onnx", "q.onnx.data"]
+    samples = np.load(digits.data)
+    assert np.array_equal(plain_outputs(tmp_path / "q.onnx", samples), plain_outputs(digits.qdq, samples))
+
+
 def test_convert_refuses_what_would_give_a_wrong_model(digits, tmp_path, monkeypatch):
     output = ["-o", tmp_path / "out/q.onnx"]
     assert "non-finite" in refusal(
