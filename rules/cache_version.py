@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from int8doctor import Evidence, Finding, Rule
-from int8doctor.records.scales import ScaleTable, Version
+from int8doctor.records.scales import TRTEXEC_ALGORITHM, ScaleTable, Version, cache_header, dotted
 
-TRTEXEC_ALGORITHM = "EntropyCalibration2"
 CALIBRATORS = {
     "MinMaxCalibration": "IInt8MinMaxCalibrator",
     "EntropyCalibration": "IInt8EntropyCalibrator",
@@ -34,7 +33,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
             yield _wrong_algorithm(scales, scales.version)
     elif target is None and scales.version[0] < RULE.thresholds["current_major"]:
         yield RULE.finding(
-            f"the cache is from TensorRT {_dotted(scales.version)}, and later releases reject its header",
+            f"the cache is from TensorRT {dotted(scales.version)}, and later releases reject its header",
             "pass `--trt-version` with the version that builds the engine, to get the header to write",
             notes=[CONSEQUENCE],
         )
@@ -53,22 +52,22 @@ def _accepted(evidence: Evidence, scales: ScaleTable, target: Version) -> bool:
 def _wrong_version(scales: ScaleTable, target: Version) -> Finding:
     written = scales.version
     certain = written is None or written[0] != target[0]
-    source = f"TensorRT {_dotted(written)}" if written else "a release that wrote no version"
-    header = _header(target, scales.algorithm if written and scales.algorithm else TRTEXEC_ALGORITHM)
+    source = f"TensorRT {dotted(written)}" if written else "a release that wrote no version"
+    header = cache_header(target, scales.algorithm if written and scales.algorithm else TRTEXEC_ALGORITHM)
     notes = [f"the header is `{scales.header}`", CONSEQUENCE]
     if not certain:
         notes.append("whether TensorRT tolerates a difference within one major version is unconfirmed")
     if written and scales.algorithm != TRTEXEC_ALGORITHM:
-        notes.append(f"trtexec also demands its own algorithm: `{_header(target, TRTEXEC_ALGORITHM)}`")
+        notes.append(f"trtexec also demands its own algorithm: `{cache_header(target, TRTEXEC_ALGORITHM)}`")
     if target[2] == 0:
         notes.append("the header also holds the patch number, taken here to be 0")
     if target[0] == 9:
         notes.append("how TensorRT 9 packs its version is unconfirmed; compare with a cache that it wrote")
     help = f"replace the cache's first line with `{header}`"
     if written is None:
-        help = f"write a cache headed `{header}` with `int8doctor calibrate --trt-version {_dotted(target)}`"
+        help = f"write a cache headed `{header}` with `int8doctor calibrate --trt-version {dotted(target)}`"
     return RULE.finding(
-        f"TensorRT {_dotted(target)} {'rejects' if certain else 'may reject'} this cache, from {source}",
+        f"TensorRT {dotted(target)} {'rejects' if certain else 'may reject'} this cache, from {source}",
         help,
         severity="error" if certain else "warning",
         notes=notes,
@@ -79,19 +78,10 @@ def _wrong_algorithm(scales: ScaleTable, version: Version) -> Finding:
     calibrator = CALIBRATORS.get(scales.algorithm or "")
     return RULE.finding(
         f"trtexec would reject this cache, because its header says `{scales.algorithm}`",
-        f"for trtexec, replace the first line with `{_header(version, TRTEXEC_ALGORITHM)}`, which keeps the "
+        f"for trtexec, replace the first line with `{cache_header(version, TRTEXEC_ALGORITHM)}`, which keeps the "
         "ranges" + (f"; your own build can use it as it is with an `{calibrator}`" if calibrator else ""),
         notes=[f"trtexec's calibrator is always `{TRTEXEC_ALGORITHM}`"],
     )
-
-
-def _header(version: Version, algorithm: str) -> str:
-    major, minor, patch = version
-    return f"TRT-{major * (10000 if major >= 10 else 1000) + minor * 100 + patch}-{algorithm}"
-
-
-def _dotted(version: Version) -> str:
-    return ".".join(map(str, version))
 
 
 RULE = Rule(

@@ -1,18 +1,17 @@
 """The header of the caches that we write."""
 
 from int8doctor.records.device import Target
-from int8doctor.records.scales import ScaleTable, Version
+from int8doctor.records.scales import FIRST_WITHOUT_CACHES, ScaleTable, Version
 from int8doctor.scales import cache_header
 
 _DEFAULT_VERSION: Version = (8, 6, 1)
-_FIRST_WITHOUT_CACHES: Version = (11, 0, 0)
 
 
 def header_for(target: Target | None, source: ScaleTable | None = None) -> tuple[str, list[str]]:
     """The header, and notes on it. It always names entropy calibration, the only kind that trtexec accepts."""
     version = target.trt_version if target else None
     notes = []
-    if version and version >= _FIRST_WITHOUT_CACHES:
+    if version and version >= FIRST_WITHOUT_CACHES:
         notes.append(f"TensorRT {version[0]} reads no cache; build from a Q/DQ model, which `convert` and `fix` write.")
         version = None
     elif version is None and not (source and source.version):

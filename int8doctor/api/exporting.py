@@ -13,20 +13,20 @@ import onnx
 from msgspec import structs
 
 from int8doctor.api.caches import header_for
-from int8doctor.api.preparing import prepare, protect_inputs, require_data
+from int8doctor.api.preparing import prepare, protect_inputs, require_data, require_folder
 from int8doctor.api.provenance import SAMPLE_OPTIONS, command_line, file_name
 from int8doctor.backends.input_shapes import ShapeSpan, shape_spans
-from int8doctor.backends.tensorrt import FIRST_STRONGLY_TYPED, FIRST_WITHOUT_CACHES
+from int8doctor.backends.tensorrt import FIRST_STRONGLY_TYPED
 from int8doctor.config import Settings, checked
 from int8doctor.device.target import resolve_target
 from int8doctor.diagnose.bench import Bench
 from int8doctor.diagnose.on_device import MARKS_PER_BUILD, evenly, markable
-from int8doctor.errors import InputError
 from int8doctor.files import atomic_output, write_output
 from int8doctor.graph.network import Array, Tensors
 from int8doctor.graph.plan import Plan
 from int8doctor.records.device import DeviceJob, Target
 from int8doctor.records.progress import Progress, no_progress
+from int8doctor.records.scales import FIRST_WITHOUT_CACHES
 from int8doctor.repair.conversion import write_qdq
 from int8doctor.scales import format_cache, read_scales
 
@@ -43,8 +43,7 @@ def export_inputs(
 ) -> DeviceJob:
     settings = checked(settings)
     require_data(settings, "export-inputs")
-    if out.exists() and not out.is_dir():
-        raise InputError(f"--out {out} is a file; give a folder")
+    require_folder(out)
     names = (INPUTS, SCRIPT, CACHE, QDQ_MODEL, OUTPUTS, LOG, SCRATCH_CACHE)
     protect_inputs((out / name for name in names), [model, scales], settings)
     target = resolve_target(settings, None) or Target()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from int8doctor.api.caches import header_for
 from int8doctor.api.on_device import confirm_on_engine
-from int8doctor.api.preparing import prepare, protect_inputs, require_data, sample_notes
+from int8doctor.api.preparing import prepare, protect_inputs, require_data, require_folder, sample_notes
 from int8doctor.api.provenance import RUNNING_LIBRARIES, digests, file_name, provenance
 from int8doctor.backends.tensorrt import require_tensorrt
 from int8doctor.config import Settings, checked
@@ -25,7 +25,6 @@ from int8doctor.records.repair import Fallback, FixReport, RangeChange
 from int8doctor.repair.candidates import GIVEN, Ranges, as_table
 from int8doctor.repair.conversion import write_qdq
 from int8doctor.repair.cure import Cure
-from int8doctor.repair.goal import key_of
 from int8doctor.repair.pins import fallback_of
 from int8doctor.repair.recipes import recipes
 from int8doctor.report.json import to_json
@@ -49,8 +48,7 @@ def fix(
     require_data(settings, "fix")
     if settings.backend == "tensorrt":
         require_tensorrt()
-    if out.exists() and not out.is_dir():
-        raise InputError(f"--out {out} is a file; give a folder")
+    require_folder(out)
     target = resolve_target(settings, read_log(settings.log) if settings.log else None)
     names = [CACHE, QDQ_MODEL, PLAN, *(recipe.filename for recipe in recipes(Fallback(), "", target))]
     protect_inputs((out / name for name in names), [model, scales], settings)
@@ -77,7 +75,7 @@ def fix(
         write_output(out / recipe.filename, recipe.text)
 
     changes = _changes(subject, best.ranges, best.plan)
-    goal = cure.goal.scores[weakest.name, weakest.metric]
+    goal = cure.goal.scores[weakest.key]
     words: list[str | Path] = ["fix", model, *filter(None, [scales]), "--out", out]
     report = FixReport(
         verdict="pass" if met else "fail",
@@ -121,7 +119,7 @@ def _refuse_unfit(bench: Bench, model: Path) -> None:
 
 def _held_out_scores(bench: Bench, cure: Cure, plan: Plan, batches: Sequence[int]) -> tuple[OutputScore, ...]:
     scores = bench.scorer.scores(bench.evaluate(plan, batches, "Checking on held-out samples"))
-    return tuple(against_goal(score, cure.goal.scores.get(key_of(score), score.threshold)) for score in scores)
+    return tuple(against_goal(score, cure.goal.scores.get(score.key, score.threshold)) for score in scores)
 
 
 def _repaired_scales(subject: Subject, ranges: Ranges) -> dict[str, float]:

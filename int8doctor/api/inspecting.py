@@ -21,7 +21,7 @@ from int8doctor.records.preprocessing import implied_by
 from int8doctor.records.progress import Progress, no_progress
 from int8doctor.records.report import Report, ScaleSummary
 from int8doctor.records.rule import Evidence
-from int8doctor.records.scales import ScaleTable, usable
+from int8doctor.records.scales import ScaleTable, reported, usable
 from int8doctor.report.json import load_report
 from int8doctor.scales import guess_input, read_scales
 
@@ -141,7 +141,7 @@ def _summary(evidence: Evidence) -> ScaleSummary:
     if table is None:
         return ScaleSummary(format=None, count=0)
     size = table.range(evidence.scales_input) if evidence.scales_input else None
-    size = float(f"{size:.6g}") if size is not None and usable(size) else None
+    size = reported(size) if size is not None and usable(size) else None
     takes_images = evidence.model is None or any(spec.image_layout for spec in evidence.model.inputs)
     implied = implied_by(size) if size and takes_images else None
     return ScaleSummary(

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from int8doctor.api.examining import examine
 from int8doctor.backends.input_shapes import shape_spans
-from int8doctor.backends.tensorrt import FIRST_WITHOUT_CACHES, Build, require_tensorrt, running_engine
+from int8doctor.backends.tensorrt import Build, require_tensorrt, running_engine
 from int8doctor.config import Settings
 from int8doctor.device.saved_outputs import SavedOutputs
 from int8doctor.diagnose.bench import Bench, samples_for
@@ -26,7 +26,7 @@ from int8doctor.records.device import Target
 from int8doctor.records.progress import Progress
 from int8doctor.records.repair import FixReport
 from int8doctor.records.rule import Evidence
-from int8doctor.records.scales import Version
+from int8doctor.records.scales import FIRST_WITHOUT_CACHES, Version, dotted
 from int8doctor.scales import cache_header, read_scales
 from int8doctor.wording import counted
 
@@ -98,7 +98,7 @@ def _measure_engine(bench: Bench, model: Path, evidence: Evidence, version: Vers
             build = replace(build, scales=subject.table.scales)
             route = f"a copy of the scales under the header {cache_header(version)}"
         measured = LiveRun(bench, build, version).measure(s.tensor for s in suspects if s.tensor)
-    notes = (f"TensorRT {_dotted(version)} built from {route}.", *measured.run.notes)
+    notes = (f"TensorRT {dotted(version)} built from {route}.", *measured.run.notes)
     # An engine that was never meant to be INT8 is not judged on its INT8 share.
     engine = measured.engine if build.quantized or build.scales else None
     return Measured(structs.replace(measured.run, notes=notes), measured.outputs, engine)
@@ -128,9 +128,9 @@ def confirm_on_engine(
             agreement.add(expected, engine(expected.batch.feed))
     if not (scores := agreement.scores()):
         raise InputError("the engine does not give the tensors that were scored; leave out --backend")
-    goals = {(score.name, score.metric): score.threshold for score in report.after}
-    confirmed = tuple(against_goal(score, goals[score.name, score.metric]) for score in scores)
-    note = f"TensorRT {_dotted(version)} built the engine from {route}"
+    goals = {score.key: score.threshold for score in report.after}
+    confirmed = tuple(against_goal(score, goals[score.key]) for score in scores)
+    note = f"TensorRT {dotted(version)} built the engine from {route}"
     if weighted:
         in_int8 = sum(layer.precision == "int8" for layer in weighted)
         note += f", with {in_int8:,} of its {counted(len(weighted), 'weighted layer')} in INT8"
@@ -144,7 +144,3 @@ def confirm_on_engine(
         f"{qdq_model.name} to find where they part"
     )
     return structs.replace(report, verdict="fail", summary=summary)
-
-
-def _dotted(version: Version) -> str:
-    return ".".join(map(str, version))

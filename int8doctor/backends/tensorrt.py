@@ -23,12 +23,11 @@ from int8doctor.errors import Int8DoctorError
 from int8doctor.graph.network import Array, Tensors
 from int8doctor.records.device import Engine
 from int8doctor.records.repair import Fallback
-from int8doctor.records.scales import Version
+from int8doctor.records.scales import FIRST_WITHOUT_CACHES, Version
 from int8doctor.scales import cache_header, format_cache
 from int8doctor.wording import listed
 
 FIRST_STRONGLY_TYPED: Version = (10, 0, 0)
-FIRST_WITHOUT_CACHES: Version = (11, 0, 0)
 _OLDEST: Version = (8, 5, 0)
 
 _ELSEWHERE = "or leave out --backend, and see `int8doctor export-inputs` for a device elsewhere"

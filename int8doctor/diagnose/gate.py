@@ -66,9 +66,9 @@ def _is_covered(finding: Finding, others: Sequence[Finding]) -> bool:
 
 
 def _score_changes(before: Comparison, after: Comparison) -> Iterator[ScoreChange]:
-    earlier = {(score.name, score.metric): score for score in before.outputs}
+    earlier = {score.key: score for score in before.outputs}
     for score in after.outputs:
-        old = earlier.get((score.name, score.metric))
+        old = earlier.get(score.key)
         if old and old.value is not None and score.value is not None:
             regressed = old.value - score.value > max(_SMALLEST_REAL_DROP, _uncertainty(old, score))
             yield ScoreChange(score.name, score.metric, old.value, score.value, regressed)

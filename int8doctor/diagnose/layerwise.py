@@ -1,6 +1,5 @@
 """Ranking layers by the harm that their own error does, and naming the suspects."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +12,7 @@ from int8doctor.diagnose.probes import Site, measure_errors, measure_histograms,
 from int8doctor.graph.network import Array
 from int8doctor.graph.plan import Plan
 from int8doctor.records.comparison import Cause, Histogram, Layer, SampleSet, Suspect, TensorRange
+from int8doctor.records.scales import reported
 from int8doctor.wording import counted
 
 _COMPARED_BATCHES = (4, 32)
@@ -168,8 +168,8 @@ class _Study:
     def tensor_range(self, name: str, histogram: Histogram | None) -> TensorRange:
         return TensorRange(
             tensor=name,
-            range=_finite(self.plan.by_tensor[name][0].quantizer.range),
-            peak=_finite(self.peaks[name]),
+            range=reported(self.plan.by_tensor[name][0].quantizer.range),
+            peak=reported(self.peaks[name]),
             clipped_share=round(self.errors[name].clipped_share, 6),
             fault=self.faults[name],
             histogram=histogram,
@@ -187,7 +187,3 @@ class _Study:
                 "faulty ranges, Concats, the last layers, and those with the worst local error."
             )
         return tuple(notes)
-
-
-def _finite(value: float) -> float | None:
-    return float(f"{value:.6g}") if math.isfinite(value) else None

@@ -36,6 +36,11 @@ class OutputScore(Struct, frozen=True, kw_only=True):
     int8_accuracy: float | None = None
 
     @property
+    def key(self) -> tuple[str, str]:
+        """What pairs it with the same score of another run."""
+        return self.name, self.metric
+
+    @property
     def falls_short(self) -> bool:
         return self.status in ("fail", "doubtful")
 

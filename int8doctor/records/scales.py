@@ -11,6 +11,10 @@ FP16_MAX = 65504.0
 
 Version = tuple[int, int, int]
 
+FIRST_WITHOUT_CACHES: Version = (11, 0, 0)
+TRTEXEC_ALGORITHM = "EntropyCalibration2"
+"""The only algorithm that trtexec accepts in a cache's header."""
+
 
 class ScaleTable(Struct, frozen=True, kw_only=True):
     format: str
@@ -38,3 +42,17 @@ def usable(scale_or_range: float) -> bool:
 def is_absurd(size: float) -> bool:
     """A usable range that no trained activation has. Of real ranges, 99.9% are under 2e5."""
     return usable(size) and not 1e-8 <= size <= 1e6
+
+
+def reported(size: float) -> float | None:
+    """A range or a peak as reports hold it: six digits, or None where strict JSON has no number."""
+    return float(f"{size:.6g}") if math.isfinite(size) else None
+
+
+def cache_header(version: Version, algorithm: str = TRTEXEC_ALGORITHM) -> str:
+    major, minor, patch = version
+    return f"TRT-{major * (10000 if major >= 10 else 1000) + minor * 100 + patch}-{algorithm}"
+
+
+def dotted(version: Version) -> str:
+    return ".".join(map(str, version))

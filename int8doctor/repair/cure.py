@@ -11,7 +11,7 @@ from int8doctor.graph.plan import Plan
 from int8doctor.records.repair import TradeOff
 from int8doctor.repair.candidates import GIVEN, Ranges, as_table, candidates, families
 from int8doctor.repair.fallback_search import NoiseSource, search_fallback
-from int8doctor.repair.goal import Goal, Trial, key_of
+from int8doctor.repair.goal import Goal, Trial
 from int8doctor.repair.pins import int8_readers, left_int8
 from int8doctor.repair.statistics import gather
 
@@ -70,7 +70,7 @@ class Cure:
     def _try(self, step: str, ranges: Ranges, in_float: frozenset[Group] = frozenset()) -> Trial:
         plan = place(self._layout, as_table(ranges), in_float)
         tallies = self._bench.evaluate(plan, self._batches, f"Trying {step}")
-        scores = {key_of(score): score for score in self._bench.scorer.scores(tallies)}
+        scores = {score.key: score for score in self._bench.scorer.scores(tallies)}
         self._trials.append(Trial(step, ranges, plan, scores, relative_noise(tallies)))
         return self._trials[-1]
 

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Collection
 
 from int8doctor.records.repair import RangeDifference
-from int8doctor.records.scales import ScaleTable, usable
+from int8doctor.records.scales import ScaleTable, reported, usable
 
 _SAME = 1e-4
 _FEWEST_FOR_SHIFT = 5
@@ -21,12 +21,8 @@ def changed_ranges(before: ScaleTable, after: ScaleTable) -> list[RangeDifferenc
         if new is None or math.isclose(old, new, rel_tol=_SAME) or (math.isnan(old) and math.isnan(new)):
             continue
         ratio = float(f"{new / old:.6g}") if usable(old) and usable(new) else None
-        changes.append(RangeDifference(tensor=name, before=_finite(old), after=_finite(new), ratio=ratio))
+        changes.append(RangeDifference(tensor=name, before=reported(old), after=reported(new), ratio=ratio))
     return sorted(changes, key=lambda change: -abs(math.log(change.ratio)) if change.ratio else -math.inf)
-
-
-def _finite(size: float) -> float | None:
-    return float(f"{size:.6g}") if math.isfinite(size) else None
 
 
 def uniform_shift(changes: Collection[RangeDifference], shared: int, input_name: str | None) -> float | None:

@@ -31,10 +31,6 @@ class Trial:
     """For each judge."""
 
 
-def key_of(score: OutputScore) -> Key:
-    return score.name, score.metric
-
-
 class Goal:
     def __init__(self, judges: Sequence[Judge], all_int8: Iterable[Trial], is_explicit: bool) -> None:
         """By default, a little under the best of the `all_int8` trials, and never under the task's threshold."""
@@ -44,7 +40,7 @@ class Goal:
             if score.value is not None and score.interval:
                 slack = max(_LEAST_SLACK, (score.value - score.interval[0]) / 2)
                 near_best = 0 if is_explicit else round(score.value - slack, 3)
-                self.scores[key_of(score)] = max(self.scores.get(key_of(score), 0), score.threshold, near_best)
+                self.scores[score.key] = max(self.scores.get(score.key, 0), score.threshold, near_best)
         if not self.scores:
             raise InputError("the FP32 model finds nothing in these samples; give samples like those of deployment")
 

@@ -10,7 +10,7 @@ from int8doctor.graph.plan import Plan
 from int8doctor.records.comparison import RANGE_FAULTS, Comparison, OutputScore
 from int8doctor.records.device import Target
 from int8doctor.records.report import Gain, Suggestion
-from int8doctor.records.scales import usable
+from int8doctor.records.scales import TRTEXEC_ALGORITHM, usable
 from int8doctor.repair.pins import fallback_of, int8_readers
 from int8doctor.repair.recipes import trtexec_command
 from int8doctor.wording import counted, listed, percent
@@ -53,7 +53,7 @@ class Adviser:
         if before is None:
             return None, None
         scores = scorer.scores(self._bench.evaluate(plan, indices, "Trying a fix"))
-        after = next(score for score in scores if (score.name, score.metric) == (before.name, before.metric))
+        after = next(score for score in scores if score.key == before.key)
         share = round(plan.int8_share(self._bench.subject.layout.groups), 6)
         count = self._bench.samples.subset(indices).count
         return scores, Gain(before.metric, before.value or 0, after.value or 0, count, share)
@@ -88,7 +88,7 @@ class Adviser:
         _, gain = self._try(plan)
         if not fallback.layers or (gain and gain.after <= gain.before):
             return None
-        needs_header = commands.cache and subject.table.algorithm != "EntropyCalibration2"
+        needs_header = commands.cache and subject.table.algorithm != TRTEXEC_ALGORITHM
         header_warning = (
             " First give the cache an `EntropyCalibration2` header, or trtexec ignores it." if needs_header else ""
         )

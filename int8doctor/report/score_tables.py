@@ -65,8 +65,8 @@ def scores(outputs: Sequence[OutputScore]) -> tuple[Block, ...]:
 def before_and_after(before: Sequence[OutputScore], after: Sequence[OutputScore]) -> tuple[Block, ...]:
     if not before or not after:
         return scores(after)
-    earlier = {(score.name, score.metric): score for score in before}
-    pairs = [(earlier.get((score.name, score.metric)), score) for score in worst_first(after)]
+    earlier = {score.key: score for score in before}
+    pairs = [(earlier.get(score.key), score) for score in worst_first(after)]
     columns = (*_NAMING, Column("before"), Column("after"), Column("95% interval"), Column("needs"))
     rows = tuple(
         (

@@ -79,11 +79,6 @@ def _origin(header: str) -> tuple[Version | None, str]:
     return (major, rest // 100, rest % 100), match[2]
 
 
-def cache_header(version: Version, algorithm: str = "EntropyCalibration2") -> str:
-    major, minor, patch = version
-    return f"TRT-{major * (10000 if major >= 10 else 1000) + minor * 100 + patch}-{algorithm}"
-
-
 def format_cache(scales: Mapping[str, float], header: str) -> str:
     """The strictest layout that any reader wants: 8 hex digits, LF and no blank lines."""
     for name in scales:
