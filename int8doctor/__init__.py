@@ -14,12 +14,12 @@ from int8doctor.records.rule import Evidence, NotChecked, Rule
 from int8doctor.version import __version__
 
 if TYPE_CHECKING:
-    from int8doctor.api.calibrating import calibrate
-    from int8doctor.api.converting import convert
-    from int8doctor.api.diffing import diff
-    from int8doctor.api.fixing import fix
-    from int8doctor.api.inspecting import inspect
-    from int8doctor.api.rendering import render
+    from int8doctor.api.calibrate import calibrate
+    from int8doctor.api.convert import convert
+    from int8doctor.api.diff import diff
+    from int8doctor.api.fix import fix
+    from int8doctor.api.inspect import inspect
+    from int8doctor.api.render import render
     from int8doctor.report.json import load_report
 
 __all__ = [
@@ -44,13 +44,13 @@ __all__ = [
 
 # Loaded on first use: some of them bring in onnx and onnxruntime.
 _FUNCTIONS = {
-    "calibrate": "api.calibrating",
-    "convert": "api.converting",
-    "diff": "api.diffing",
-    "fix": "api.fixing",
-    "inspect": "api.inspecting",
+    "calibrate": "api.calibrate",
+    "convert": "api.convert",
+    "diff": "api.diff",
+    "fix": "api.fix",
+    "inspect": "api.inspect",
     "load_report": "report.json",
-    "render": "api.rendering",
+    "render": "api.render",
 }
 
 

@@ -7,7 +7,7 @@ import msgspec
 
 from int8doctor.errors import InputError
 from int8doctor.files import read_text
-from int8doctor.records.comparison import Task
+from int8doctor.records.comparison import FormatName, Task
 
 CONFIG_NAME = "int8doctor.toml"
 
@@ -28,10 +28,18 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     shape: tuple[str, ...] = ()
     max_samples: Annotated[int, msgspec.Meta(ge=1)] | None = None
     reference: Path | None = None
+    validation: Path | None = None
+    decoder: str | None = None
+    metric: Path | None = None
+    keep_float: tuple[str, ...] = ()
+    plan: Path | None = None
 
     log: Path | None = None
     layer_info: Path | None = None
     device_outputs: Path | None = None
+    profile: Path | None = None
+    float_profile: Path | None = None
+    compile: bool = False
     backend: Literal["simulated", "tensorrt"] = "simulated"
     provider: Literal["cpu", "cuda"] = "cpu"
     gpu: str | None = None
@@ -52,6 +60,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     method: Method = "entropy"
     percentile: Annotated[float, msgspec.Meta(gt=50, le=100)] = 99.99
     fp16: bool = False
+    format: FormatName | None = None
+    change_weights: bool = False
 
     out: Path | None = None
     json: Path | None = None
@@ -60,14 +70,16 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     junit: Path | None = None
     csv: Path | None = None
     anonymize: bool = False
+    pictures: bool = False
 
     def input_files(self) -> dict[str, Path]:
         """The files that these options read, by role."""
-        roles = ("data", "labels", "reference", "log", "layer_info", "device_outputs", "baseline")
+        roles: tuple[str, ...] = ("data", "labels", "reference", "log", "layer_info", "device_outputs", "baseline")
+        roles += ("validation", "metric", "plan", "profile", "float_profile")
         return {role.replace("_", "-"): path for role in roles if (path := getattr(self, role))}
 
 
-_REPEATABLE = ("mean", "std", "shape", "ignore", "rules_dir")
+_REPEATABLE = ("mean", "std", "shape", "ignore", "rules_dir", "keep_float")
 
 
 def _convert(options: dict[str, Any], origin: str, folder: Path) -> Settings:

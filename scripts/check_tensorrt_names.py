@@ -23,9 +23,9 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from int8doctor.deploy.recipes import recipes
 from int8doctor.records.device import Target
 from int8doctor.records.repair import Fallback, FloatLayer, PinnedNode
-from int8doctor.repair.recipes import recipes
 
 ROOT = Path(__file__).resolve().parents[1]
 CACHE = ROOT / ".cache" / "tensorrt-bindings" / f"python{sys.version_info.major}.{sys.version_info.minor}"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from int8doctor.diagnose.catalogue import load_rules
+from int8doctor.checks.loader import load_rules
 from int8doctor.files import write_output
 from int8doctor.report.explain import catalogue_markdown
 from int8doctor.report.schema import json_schema

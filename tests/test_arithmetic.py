@@ -9,8 +9,8 @@ from hypothesis.extra.numpy import arrays
 from models import Net, plain_outputs
 from numpy.lib.stride_tricks import sliding_window_view
 
-from int8doctor.graph.plan import Quantizer
-from int8doctor.repair.methods import BINS, Distribution, choose_range, entropy_cut
+from int8doctor.quant.calibration import BINS, Distribution, choose_range, entropy_cut
+from int8doctor.quant.plan import Quantizer
 
 quick = settings(derandomize=True, max_examples=60, deadline=None)
 RANGE = 2.0

@@ -29,7 +29,7 @@ from onnx import numpy_helper
 from polygraphy.comparator import RunResults
 from polygraphy.json import load_json
 
-from int8doctor.api import exporting
+from int8doctor.api import export_inputs as exporting
 
 INNER = ("stem/relu_out", "block1/relu2_out", "down/relu_out", "block2/relu1_out", "block2/relu2_out")
 POLYGRAPHY = Path(sys.executable).with_name("polygraphy")

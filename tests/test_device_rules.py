@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from int8doctor import Evidence, NotChecked, Settings
+from int8doctor.deploy.target import resolve_target
 from int8doctor.device.layer_info import read_layer_info
 from int8doctor.device.log import read_log
 from int8doctor.device.log_patterns import PATTERNS
-from int8doctor.device.target import resolve_target
 from int8doctor.records.device import Engine, EngineLayer
 from int8doctor.records.model import GroupFacts, ModelFacts, TensorFacts
 from int8doctor.records.scales import ScaleTable

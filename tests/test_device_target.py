@@ -1,7 +1,7 @@
 import pytest
 
 from int8doctor import InputError, Settings
-from int8doctor.device.target import resolve_target
+from int8doctor.deploy.target import resolve_target
 from int8doctor.records.device import BuildLog, LogEvent, Target
 
 ORIN_LOG = BuildLog(

@@ -13,8 +13,8 @@ from commands import problems, report_of, run
 from PIL import Image
 
 import int8doctor
+from int8doctor.checks.loader import load_rules
 from int8doctor.cli import main
-from int8doctor.diagnose.catalogue import load_rules
 from int8doctor.report.explain import catalogue_markdown
 
 ROOT = Path(__file__).parents[1]

@@ -10,9 +10,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from int8doctor.deploy.recipes import recipes, trtexec_command
 from int8doctor.records.device import Target
 from int8doctor.records.repair import Fallback, FloatLayer, PinnedNode
-from int8doctor.repair.recipes import recipes, trtexec_command
 
 MODEL = "my 'model' $(touch pwned).onnx"
 QUOTABLE = ["/a/Conv", "with space", 'say "hi"', "onnx::Conv:0", "$(touch pwned)", "`touch pwned`", "ü\\n;x"]

@@ -79,7 +79,7 @@ def test_fp16_types_the_remainder_and_keeps_the_answers(digits, tmp_path):
 
 
 def test_weights_too_large_for_one_file_go_beside_the_model(digits, tmp_path, monkeypatch):
-    monkeypatch.setattr("int8doctor.graph.export._LARGEST_SINGLE_FILE", 1000)
+    monkeypatch.setattr("int8doctor.quant.export._LARGEST_SINGLE_FILE", 1000)
     assert run("convert", digits.model, digits.healthy, "-o", tmp_path / "q.onnx").exit_code == 0
     assert sorted(file.name for file in tmp_path.iterdir()) == ["q.onnx", "q.onnx.data"]
     samples = np.load(digits.data)
@@ -94,7 +94,7 @@ def test_convert_refuses_what_would_give_a_wrong_model(digits, tmp_path, monkeyp
     foreign = write_ranges(tmp_path / "c", {f"t{index}": index + 1 for index in range(20)})
     assert "another model" in refusal("convert", digits.model, foreign, *output)
     monkeypatch.setattr(
-        "int8doctor.graph.export.weight_scales", lambda node, weights: np.ones(len(weights), np.float32)
+        "int8doctor.quant.export.weight_scales", lambda node, weights: np.ones(len(weights), np.float32)
     )
     assert "disagrees with the simulation" in refusal("convert", digits.model, digits.healthy, *output)
     assert list((tmp_path / "out").iterdir()) == []

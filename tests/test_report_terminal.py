@@ -4,7 +4,7 @@ import sys
 import pytest
 from test_report_cases import CASES, LAYER, TENSOR, case, printed, renamed
 
-from int8doctor.diagnose.catalogue import load_rules
+from int8doctor.checks.loader import load_rules
 from int8doctor.records.repair import Calibration, Conversion
 from int8doctor.report.explain import catalogue_markdown, rule_list, rule_text
 

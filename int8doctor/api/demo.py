@@ -3,7 +3,7 @@
 from importlib import resources
 from pathlib import Path
 
-from int8doctor.api.calibrating import calibrate
+from int8doctor.api.calibrate import calibrate
 from int8doctor.config import Settings
 from int8doctor.files import write_output
 from int8doctor.records.scales import STEPS

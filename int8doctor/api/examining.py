@@ -7,7 +7,7 @@ from msgspec import structs
 from int8doctor.api.provenance import SAMPLE_OPTIONS, command_line, shown_path
 from int8doctor.config import Settings
 from int8doctor.diagnose.examination import Examination
-from int8doctor.diagnose.subject import load_subject
+from int8doctor.quant.loaded import load_model
 from int8doctor.records.progress import Progress
 from int8doctor.records.rule import Evidence
 
@@ -15,7 +15,7 @@ from int8doctor.records.rule import Evidence
 def examine(
     model: Path, scales: Path | None, evidence: Evidence, settings: Settings, progress: Progress
 ) -> Examination:
-    subject = load_subject(model, evidence.scales, settings, evidence.engine if settings.layer_info else None)
+    subject = load_model(model, evidence.scales, settings, evidence.engine if settings.layer_info else None)
     evidence = structs.replace(
         evidence,
         model=subject.facts(),

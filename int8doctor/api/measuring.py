@@ -3,17 +3,17 @@
 from msgspec import structs
 
 from int8doctor.config import Settings
-from int8doctor.diagnose.bench import Bench, NothingToRun, samples_for, spread
 from int8doctor.diagnose.examination import Examination
 from int8doctor.diagnose.layerwise import compare_layers
 from int8doctor.diagnose.normalization import first_layer_std
-from int8doctor.diagnose.subject import Subject
+from int8doctor.diagnose.stability import range_spreads
 from int8doctor.errors import InputError
+from int8doctor.evaluate.evaluator import Bench, NothingToRun, samples_for, spread
+from int8doctor.quant.loaded import LoadedModel
 from int8doctor.records.comparison import Comparison, SampleSet
 from int8doctor.records.progress import Progress
 from int8doctor.records.report import Skipped
 from int8doctor.records.rule import Evidence, Observations
-from int8doctor.repair.stability import range_spreads
 from int8doctor.repair.suggestions import Adviser, Commands
 from int8doctor.wording import listed
 
@@ -22,7 +22,7 @@ _FEWEST_TRIALS, _MOST_TRIALS = 16, 320
 
 
 def measure(
-    subject: Subject, evidence: Evidence, settings: Settings, commands: Commands, progress: Progress
+    subject: LoadedModel, evidence: Evidence, settings: Settings, commands: Commands, progress: Progress
 ) -> Examination:
     samples = samples_for(subject, settings)
     plan = subject.plan if subject.plan.roundings or subject.plan.weights or subject.reference else None
@@ -64,7 +64,7 @@ def measure(
         suspects=layerwise.suspects,
         layers=layerwise.layers,
         ranges=layerwise.ranges,
-        int8_share=round(plan.int8_share(subject.layout.groups), 6),
+        int8_share=round(plan.int8_share(subject.layout.layers), 6),
         notes=(*subject.notes, *layerwise.notes, *_left_out_notes(bench)),
     )
     if samples.kind == "user":

@@ -12,15 +12,15 @@ from int8doctor.backends.input_shapes import shape_spans
 from int8doctor.backends.tensorrt import Build, require_tensorrt, running_engine
 from int8doctor.config import Settings
 from int8doctor.device.saved_outputs import SavedOutputs
-from int8doctor.diagnose.bench import Bench, samples_for
+from int8doctor.diagnose.agreement import Agreement, Measured, expectations
 from int8doctor.diagnose.examination import Examination
 from int8doctor.diagnose.live_run import LiveRun
-from int8doctor.diagnose.on_device import Agreement, Measured, expectations
 from int8doctor.diagnose.saved_run import measure_saved
-from int8doctor.diagnose.scoring import against_goal
-from int8doctor.diagnose.subject import load_subject
 from int8doctor.errors import InputError
-from int8doctor.graph.export import save, to_qdq
+from int8doctor.evaluate.evaluator import Bench, samples_for
+from int8doctor.metrics.scorer import against_goal
+from int8doctor.quant.export import save, to_qdq
+from int8doctor.quant.loaded import load_model
 from int8doctor.records.comparison import Comparison
 from int8doctor.records.device import Target
 from int8doctor.records.progress import Progress
@@ -37,7 +37,7 @@ def examine_on_device(
     """The simulated examination, with what the engine did added to it."""
 
     def bench() -> Bench:
-        subject = load_subject(model, evidence.scales, settings, evidence.engine if settings.layer_info else None)
+        subject = load_model(model, evidence.scales, settings, evidence.engine if settings.layer_info else None)
         return Bench(subject, samples_for(subject, settings), settings, progress)
 
     if settings.device_outputs:

@@ -4,16 +4,16 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from int8doctor.config import Settings
-from int8doctor.diagnose.bench import Bench, samples_for
-from int8doctor.diagnose.subject import load_subject
 from int8doctor.errors import InputError
+from int8doctor.evaluate.evaluator import Bench, samples_for
 from int8doctor.files import refuse_overwrite
+from int8doctor.quant.loaded import load_model
 from int8doctor.records.progress import Progress
 from int8doctor.records.scales import ScaleTable
 
 
 def prepare(model: Path, table: ScaleTable | None, settings: Settings, progress: Progress) -> Bench:
-    subject = load_subject(model, table, settings)
+    subject = load_model(model, table, settings)
     return Bench(subject, samples_for(subject, settings), settings, progress)
 
 

@@ -14,7 +14,7 @@ from int8doctor.version import __version__
 
 RUNNING_LIBRARIES = ("numpy", "onnx", "onnxruntime", "polygraphy")
 SAMPLE_OPTIONS = ("data", "preprocess", "mean", "std", "bgr", "resize", "shape", "max_samples")
-_OUTPUT_OPTIONS = ("out", "json", "html", "markdown", "junit", "csv", "anonymize")
+_OUTPUT_OPTIONS = ("out", "json", "html", "markdown", "junit", "csv", "anonymize", "pictures")
 
 
 def file_name(path: Path) -> str:

@@ -5,12 +5,12 @@ from pathlib import Path
 from msgspec import structs
 
 from int8doctor.config import Settings
-from int8doctor.diagnose.bench import Bench, samples_for, spread
-from int8doctor.diagnose.noise import decibels
 from int8doctor.diagnose.probes import measure_impacts
-from int8doctor.diagnose.subject import load_subject
 from int8doctor.errors import InputError
-from int8doctor.graph.placement import place
+from int8doctor.evaluate.evaluator import Bench, samples_for, spread
+from int8doctor.metrics.noise import decibels
+from int8doctor.quant.loaded import load_model
+from int8doctor.quant.placement import place
 from int8doctor.records.progress import Progress
 from int8doctor.records.repair import DiffReport
 from int8doctor.records.scales import ScaleTable
@@ -24,7 +24,7 @@ def weigh(
     report: DiffReport, model: Path, old: ScaleTable, new: ScaleTable, settings: Settings, progress: Progress
 ) -> tuple[DiffReport, str | None]:
     """The report with the changes that matter first, and the model's main input."""
-    subject = load_subject(model, old, settings)
+    subject = load_model(model, old, settings)
     if subject.quantized:
         raise InputError(f"{model.name} is already quantized, so scale files do not apply; give the float model")
     plans = subject.plan, place(subject.layout, new)

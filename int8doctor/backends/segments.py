@@ -1,4 +1,4 @@
-"""The network as one session per fused group, so that a change is rerun only from where it enters."""
+"""The network as one session per fused layer, so that a change is rerun only from where it enters."""
 
 import heapq
 from collections import ChainMap, defaultdict
@@ -8,10 +8,10 @@ from threading import Lock
 from int8doctor.backends.sessions import Session
 from int8doctor.backends.whole import as_output
 from int8doctor.graph.assemble import assemble, constants_read, typed
-from int8doctor.graph.groups import Group
+from int8doctor.graph.fusion import FusedLayer
+from int8doctor.graph.layout import Layout
 from int8doctor.graph.network import Array, Network, Node, Tensors, fresh_name
-from int8doctor.graph.placement import Layout
-from int8doctor.graph.plan import Plan, Quantizer
+from int8doctor.quant.plan import Plan, Quantizer
 
 _FLOAT = Plan()
 _CAPTURED = "<subgraph>"
@@ -19,10 +19,10 @@ _CAPTURED = "<subgraph>"
 
 
 class _Segment:
-    """A group, with the shape and constant nodes that it needs. Rounding happens outside it."""
+    """A layer, with the shape and constant nodes that it needs. Rounding happens outside it."""
 
-    def __init__(self, group: Group, network: Network, boundaries: frozenset[str], provider: str) -> None:
-        self.group, self._network, self._provider = group, network, provider
+    def __init__(self, layer: FusedLayer, network: Network, boundaries: frozenset[str], provider: str) -> None:
+        self.layer, self._network, self._provider = layer, network, provider
         self.ports: dict[str, tuple[str, str]] = {}
         """By the session's input name, the tensor to feed and the node that reads it."""
         self._nodes = [self._through_ports(n, boundaries) for n in self._with_helpers(boundaries)]
@@ -30,7 +30,7 @@ class _Segment:
         self._lock = Lock()
 
     def _with_helpers(self, boundaries: frozenset[str]) -> tuple[Node, ...]:
-        last = self.group.nodes[-1]
+        last = self.layer.nodes[-1]
         return (*self._network.ancestors(last.reads, boundaries), last)
 
     def _through_ports(self, node: Node, boundaries: frozenset[str]) -> Node:
@@ -44,7 +44,7 @@ class _Segment:
         return node.rewired(inputs)
 
     def run(self, feed: Tensors, plan: Plan) -> dict[str, Array]:
-        head = self.group.head
+        head = self.layer.head
         given = plan.weights.get(head.id)
         key = head.id in plan.weights, id(given)
         with self._lock:
@@ -54,7 +54,7 @@ class _Segment:
         return self._sessions[key][0].run(feed)
 
     def _session(self, feed: Tensors, plan: Plan) -> Session:
-        network, head = self._network, self.group.head
+        network, head = self._network, self.layer.head
         constants = constants_read((name for node in self._nodes for name in node.reads), network.constants)
         if head.id in plan.weights:
             constants[head.inputs[1]] = plan.rounded_weights(network, head)
@@ -62,7 +62,7 @@ class _Segment:
         protos = [node.proto for node in self._nodes]
         for proto in protos:
             proto.name = network.layer_names[network.producer[next(filter(None, proto.output))]]
-        return Session(assemble(network, protos, inputs, self.group.outputs, constants), self._provider)
+        return Session(assemble(network, protos, inputs, self.layer.outputs, constants), self._provider)
 
 
 class Segments:
@@ -70,24 +70,24 @@ class Segments:
 
     def __init__(self, layout: Layout, provider: str) -> None:
         network = self._network = layout.network
-        written = (name for group in layout.groups for name in group.outputs)
+        written = (name for layer in layout.layers for name in layer.outputs)
         boundaries = frozenset((*written, *(spec.name for spec in network.inputs)))
-        self._segments = [_Segment(group, network, boundaries, provider) for group in layout.groups]
-        self._index = {group.head.id: index for index, group in enumerate(layout.groups)}
+        self._segments = [_Segment(layer, network, boundaries, provider) for layer in layout.layers]
+        self._index = {layer.head.id: index for index, layer in enumerate(layout.layers)}
         self._readers: dict[str, list[int]] = defaultdict(list)
         for index, segment in enumerate(self._segments):
             for name in dict.fromkeys(name for name, _ in segment.ports.values()):
                 self._readers[name].append(index)
 
     def float_pass(self, feed: Tensors) -> dict[str, Array]:
-        """The FP32 value of every tensor between groups."""
+        """The FP32 value of every tensor between layers."""
         values = dict(feed)
         for segment in self._segments:
             values.update(segment.run({port: values[name] for port, (name, _) in segment.ports.items()}, _FLOAT))
         return values
 
-    def rerun(self, plan: Plan, fp32: dict[str, Array]) -> Iterator[tuple[Group, dict[str, Array]]]:
-        """Each group that the plan affects, in order, with its outputs before their own rounding."""
+    def rerun(self, plan: Plan, fp32: dict[str, Array]) -> Iterator[tuple[FusedLayer, dict[str, Array]]]:
+        """Each layer that the plan affects, in order, with its outputs before their own rounding."""
         pending = {self._index[node] for node in plan.weights if node in self._index}
         pending.update(index for name in plan.by_tensor for index in self._readers.get(name, ()))
         queue = sorted(pending)
@@ -113,7 +113,7 @@ class Segments:
             for reader in {r for name in outputs for r in self._readers.get(name, ())} - pending:
                 pending.add(reader)
                 heapq.heappush(queue, reader)
-            yield segment.group, outputs
+            yield segment.layer, outputs
 
     def outputs(self, plan: Plan, fp32: dict[str, Array]) -> dict[str, Array]:
         """The network's outputs under the plan."""

@@ -8,7 +8,7 @@ from onnx import NodeProto, helper
 from int8doctor.backends.sessions import Session
 from int8doctor.graph.assemble import assemble, constants_read, typed
 from int8doctor.graph.network import Array, Network, Tensors, fresh_name
-from int8doctor.graph.plan import NETWORK_OUTPUT, Plan, Quantizer
+from int8doctor.quant.plan import NETWORK_OUTPUT, Plan, Quantizer
 
 # Unlike ONNX's own, these Q/DQ operators exist under every opset.
 _QDQ_DOMAIN = "com.microsoft"

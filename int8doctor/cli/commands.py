@@ -8,7 +8,17 @@ from typing import Any
 import click
 
 import int8doctor
-from int8doctor.cli.options import FORMATS, PATH, SAMPLES, TARGET, settings_from, with_options
+from int8doctor.cli.options import (
+    FORMATS,
+    PATH,
+    PROFILES,
+    SAMPLES,
+    SCORING,
+    TARGET,
+    WHAT_IF,
+    settings_from,
+    with_options,
+)
 from int8doctor.errors import InputError
 
 _MODEL = click.argument("model", type=PATH)
@@ -21,7 +31,10 @@ _OUTPUT = click.option("-o", "--output", type=PATH, required=True, help="The fil
 @_OPTIONAL_SCALES
 @with_options(
     *SAMPLES,
-    *("labels", "reference", "task", "static", "log", "layer_info", "device_outputs", "backend"),
+    *SCORING,
+    *WHAT_IF,
+    *PROFILES,
+    *("reference", "static", "log", "device_outputs", "backend", "compile"),
     *TARGET,
     *(
         "fail_on",
@@ -35,6 +48,7 @@ _OUTPUT = click.option("-o", "--output", type=PATH, required=True, help="The fil
     ),
     *FORMATS,
     "anonymize",
+    "pictures",
 )
 def inspect(model: Path | None, scales: Path | None, **flags: Any) -> int:
     """Diagnose a model and its scales.
@@ -58,9 +72,13 @@ def inspect(model: Path | None, scales: Path | None, **flags: Any) -> int:
 @with_options(
     "out",
     *SAMPLES,
-    *("labels", "reference", "task", "min_score", "min_int8_share", "percentile", "fp16", "log", "backend"),
+    *SCORING,
+    *WHAT_IF,
+    *PROFILES,
+    *("reference", "validation", "min_score", "max_accuracy_drop", "min_int8_share", "percentile"),
+    *("format", "change_weights", "fp16", "log", "backend", "compile"),
     *TARGET,
-    *("json", "html", "markdown", "anonymize"),
+    *("json", "html", "markdown", "anonymize", "pictures"),
 )
 def fix(model: Path, scales: Path | None, **flags: Any) -> int:
     """Find the cheapest repair, and prove it.
@@ -97,7 +115,7 @@ def calibrate(model: Path, output: Path, **flags: Any) -> None:
 @_MODEL
 @click.argument("scales", type=PATH)
 @_OUTPUT
-@with_options("fp16", *SAMPLES)
+@with_options("fp16", *SAMPLES, *WHAT_IF, "compile", *TARGET)
 def convert(model: Path, scales: Path, output: Path, **flags: Any) -> None:
     """Turn a model and its cache into a Q/DQ model.
 
@@ -136,7 +154,7 @@ def export_inputs(model: Path, scales: Path | None, **flags: Any) -> None:
     Writes the samples and a script for Polygraphy into --out; `inspect --device-outputs` reads the
     results. Needs --data. Without --max-samples it takes up to 256 samples, and fewer if they are large.
     """
-    from int8doctor.api import exporting
+    from int8doctor.api import export_inputs as exporting
     from int8doctor.cli.device_job import print_job
     from int8doctor.cli.output import progress_bar
 
@@ -165,7 +183,7 @@ def render(report: Path, **flags: Any) -> None:
 @with_options("rules_dir")
 def explain(rule: str | None, **flags: Any) -> None:
     """Explain a rule, or list them all."""
-    from int8doctor.diagnose.catalogue import load_rules
+    from int8doctor.checks.loader import load_rules
     from int8doctor.report.explain import rule_list, rule_text
 
     width = min(shutil.get_terminal_size().columns, 110)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from int8doctor.api.exporting import INPUTS, LOG, OUTPUTS, SCRIPT
+from int8doctor.api.export_inputs import INPUTS, LOG, OUTPUTS, SCRIPT
 from int8doctor.records.device import DeviceJob
 from int8doctor.wording import counted
 

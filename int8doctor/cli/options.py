@@ -44,6 +44,20 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "shape": ("Sizes for dynamic axes. Repeatable.", {"multiple": True, "metavar": "NAME:1x3x640x640"}),
     "max_samples": ("Use only the first N samples.", {"type": click.IntRange(1), "metavar": "N"}),
     "reference": ("The float model behind a Q/DQ model.", {"type": PATH}),
+    "validation": ("Samples that the search never sees. They give the verdict.", {"type": PATH}),
+    "decoder": (
+        "How a detector's head is read: a built-in name, or your function.",
+        {"metavar": "NAME|FILE.py:FUNCTION"},
+    ),
+    "metric": ("Your own score, in place of the inferred ones.", {"type": PATH, "metavar": "FILE.py:FUNCTION"}),
+    "keep_float": ("Layers that stay in float, by glob. Repeatable.", {"multiple": True, "metavar": "PATTERN"}),
+    "plan": ("Keep in float the layers that a plan.json of `fix` does.", {"type": PATH}),
+    "profile": ("trtexec's --exportProfile file, for the engine of --layer-info.", {"type": PATH}),
+    "float_profile": ("The same for an FP16 engine, to compare with.", {"type": PATH}),
+    "compile": ("Build the Q/DQ model with NVIDIA's compiler, which needs no GPU.", _FLAG),
+    "format": ("The number format to reach. [default: the model's own, or int8]", {"type": _choices("format")}),
+    "change_weights": ("Allow repairs that rewrite weights.", _FLAG),
+    "pictures": ("Put the worst samples, with their names, into the HTML report.", _FLAG),
     "task": ("Judge outputs as this task, instead of inferring it.", {"type": _choices("task")}),
     "provider": ("Where onnxruntime computes. [default: cpu]", {"type": _choices("provider")}),
     "log": ("A TensorRT build log, plain or gzipped.", {"type": PATH}),
@@ -82,6 +96,9 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
 
 SAMPLES = ("data", "preprocess", "mean", "std", "bgr", "resize", "shape", "max_samples", "provider")
 TARGET = ("gpu", "dla", "trt_version")
+WHAT_IF = ("keep_float", "plan")
+SCORING = ("labels", "task", "decoder", "metric")
+PROFILES = ("layer_info", "profile", "float_profile")
 FORMATS = ("json", "html", "markdown", "junit", "csv")
 
 

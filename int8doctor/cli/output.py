@@ -8,7 +8,7 @@ from typing import get_args
 
 from rich.console import Console
 
-from int8doctor.api.rendering import anonymized
+from int8doctor.api.render import anonymized
 from int8doctor.config import Settings
 from int8doctor.errors import InputError
 from int8doctor.files import refuse_overwrite, write_output

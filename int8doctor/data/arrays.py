@@ -14,7 +14,7 @@ from int8doctor.errors import InputError
 from int8doctor.records.samples import InputSpec, SampleProblem
 from int8doctor.wording import counted, listed
 
-Group = Mapping[str, StoredArray]
+InputArrays = Mapping[str, StoredArray]
 """An array for each input: a whole file, or one iteration of a loader."""
 
 
@@ -43,7 +43,7 @@ class _Rows:
 class ArraySource:
     """The samples of consecutive groups, whose dynamic axes may differ in size."""
 
-    def __init__(self, batching: Batching, groups: Iterable[Group], origin: str, most: int | None) -> None:
+    def __init__(self, batching: Batching, groups: Iterable[InputArrays], origin: str, most: int | None) -> None:
         self._batching = batching
         self._origin = origin
         self._groups: list[list[_Rows]] = []

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from int8doctor.config import Settings
-from int8doctor.data.arrays import ArraySource, Group, match_keys
+from int8doctor.data.arrays import ArraySource, InputArrays, match_keys
 from int8doctor.data.batching import Batching
 from int8doctor.data.declared import split_data_path
 from int8doctor.data.labels import load_labels
@@ -71,7 +71,7 @@ def _array_files(folder: Path, files: Sequence[Path]) -> list[Path]:
     raise InputError(f"the folder {folder.name or folder} holds no images or arrays; {_FORMATS}")
 
 
-def _file_groups(files: Sequence[Path], inputs: Sequence[InputSpec]) -> Generator[Group, None, None]:
+def _file_groups(files: Sequence[Path], inputs: Sequence[InputSpec]) -> Generator[InputArrays, None, None]:
     spill = Spill()
     for file in files:
         kind = _kind(file)
@@ -93,7 +93,9 @@ def _file_groups(files: Sequence[Path], inputs: Sequence[InputSpec]) -> Generato
             raise InputError(f"{file.name} is in no known format for samples; {_FORMATS}")
 
 
-def _array_samples(batching: Batching, path: Path, groups: Generator[Group, None, None], settings: Settings) -> Samples:
+def _array_samples(
+    batching: Batching, path: Path, groups: Generator[InputArrays, None, None], settings: Settings
+) -> Samples:
     with closing(groups):
         source = ArraySource(batching, groups, path.name or "the data folder", settings.max_samples)
     count = min(source.count, settings.max_samples or source.count)

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from int8doctor.data.arrays import Group, match_keys
+from int8doctor.data.arrays import InputArrays, match_keys
 from int8doctor.data.stored import Spill, StoredArray, store_npy
 from int8doctor.errors import InputError
 from int8doctor.files import open_input
@@ -24,7 +24,7 @@ _BLOCK_CHARACTERS = 1 << 20
 _BETWEEN_ITERATIONS = re.compile(r"[\s,\[\]]*")
 
 
-def json_groups(path: Path, inputs: Sequence[InputSpec], spill: Spill) -> Iterator[Group]:
+def json_groups(path: Path, inputs: Sequence[InputSpec], spill: Spill) -> Iterator[InputArrays]:
     """Decoded here one iteration at a time, since Polygraphy's own loader holds the whole file."""
     with open_input(path, "data file") as stream, io.TextIOWrapper(stream, encoding="utf-8-sig") as text:
         for feed in _iterations(text, path.name):
@@ -69,7 +69,9 @@ def _decode(encoded: Any, origin: str, spill: Spill) -> StoredArray:
     return store_npy(io.BytesIO(content), len(content), origin, spill)
 
 
-def script_groups(path: Path, function: str, inputs: Sequence[InputSpec], spill: Spill) -> Generator[Group, None, None]:
+def script_groups(
+    path: Path, function: str, inputs: Sequence[InputSpec], spill: Spill
+) -> Generator[InputArrays, None, None]:
     """Runs the user's script. Close the generator to restore standard output."""
     with open_input(path, "data-loader script"):
         pass

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from int8doctor.data.batching import Array, Batching
+from int8doctor.data.identity import SampleIdentity
 from int8doctor.data.screening import Screening
 from int8doctor.records.samples import SampleProblem
 
@@ -20,6 +21,7 @@ class Batch:
     """The index of its first sample in the original set."""
     size: int
     """Its real samples. Rows past them repeat the last one."""
+    identities: tuple[SampleIdentity, ...]
 
 
 class Samples:
@@ -33,6 +35,7 @@ class Samples:
         *,
         kind: Literal["user", "synthetic"],
         describe: Callable[[int], str],
+        identify: Callable[[int], SampleIdentity] = SampleIdentity,
         from_images: bool = False,
         labels: Array | None = None,
         problems: Sequence[SampleProblem] = (),
@@ -45,6 +48,7 @@ class Samples:
         self._read = read
         self._total = count
         self._describe = describe
+        self._identify = identify
         self._known_problems = tuple(problems)
         self._screening = Screening(batching, count) if kind == "user" else None
         self._starts: Sequence[int] = range(0, count, batching.size)
@@ -78,7 +82,7 @@ class Samples:
             spec.name: self._batching.stack(spec, [sample[spec.name] for sample in samples])
             for spec in self._batching.inputs
         }
-        return Batch(feed, start, len(samples))
+        return Batch(feed, start, len(samples), tuple(map(self._identify, range(start, start + len(samples)))))
 
     def subset(self, batch_indices: Sequence[int]) -> "Samples":
         """These batches, in this order. Labels and problems stay those of the original set."""

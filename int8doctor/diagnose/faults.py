@@ -3,7 +3,7 @@
 import math
 
 from int8doctor.diagnose.probes import Errors
-from int8doctor.graph.plan import Quantizer
+from int8doctor.quant.plan import Quantizer
 from int8doctor.records.comparison import Cause, SampleSet
 from int8doctor.records.scales import usable
 from int8doctor.wording import number, percent

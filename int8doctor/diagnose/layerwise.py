@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from int8doctor.diagnose.bench import Bench, spread
 from int8doctor.diagnose.faults import describe_range, range_fault
-from int8doctor.diagnose.noise import decibels, sqnr_db
 from int8doctor.diagnose.probes import Site, measure_errors, measure_histograms, measure_impacts, screened, sites_of
+from int8doctor.evaluate.evaluator import Bench, spread
 from int8doctor.graph.network import Array
-from int8doctor.graph.plan import Plan
+from int8doctor.metrics.noise import decibels, sqnr_db
+from int8doctor.quant.plan import Plan
 from int8doctor.records.comparison import Cause, Histogram, Layer, SampleSet, Suspect, TensorRange
 from int8doctor.records.scales import reported
 from int8doctor.wording import counted

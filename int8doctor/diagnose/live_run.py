@@ -8,9 +8,7 @@ import numpy as np
 
 from int8doctor.backends.input_shapes import shape_spans
 from int8doctor.backends.tensorrt import Build, running_engine
-from int8doctor.diagnose.bench import Bench, spread
-from int8doctor.diagnose.noise import energy, noise, sqnr_db
-from int8doctor.diagnose.on_device import (
+from int8doctor.diagnose.agreement import (
     MARKS_PER_BUILD,
     Agreement,
     Measured,
@@ -20,8 +18,10 @@ from int8doctor.diagnose.on_device import (
     markable,
 )
 from int8doctor.errors import InputError, Int8DoctorError
+from int8doctor.evaluate.evaluator import Bench, spread
 from int8doctor.graph.network import Array, Tensors
-from int8doctor.graph.plan import Plan
+from int8doctor.metrics.noise import energy, noise, sqnr_db
+from int8doctor.quant.plan import Plan
 from int8doctor.records.device import FLOAT_FLOOR_DB, DeviceRun, TensorAgreement
 from int8doctor.records.scales import Version
 from int8doctor.wording import counted

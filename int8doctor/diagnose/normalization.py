@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from int8doctor.diagnose.bench import Bench, spread
-from int8doctor.graph.plan import Plan
+from int8doctor.evaluate.evaluator import Bench, spread
+from int8doctor.quant.plan import Plan
 
 _BATCHES = 4
 _AFFINE = ("BatchNormalization", "Mul", "Add")
@@ -15,7 +15,7 @@ def first_layer_std(bench: Bench) -> float | None:
     """The mean per-channel deviation after BatchNorm and before the activation; None for other models."""
     network = bench.layout.network
     is_image = any(spec.image_layout for spec in network.inputs)
-    group = next((group for group in bench.layout.groups if group.macs), None)
+    group = next((group for group in bench.layout.layers if group.macs), None)
     if not is_image or group is None or group.head.op != "Conv":
         return None
     tensor = group.head.id

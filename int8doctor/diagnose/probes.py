@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from int8doctor.data.samples import Batch
-from int8doctor.diagnose.bench import Bench
-from int8doctor.diagnose.noise import energy, noise
-from int8doctor.diagnose.scoring import relative_noise
-from int8doctor.graph.groups import Group
+from int8doctor.evaluate.evaluator import Bench
+from int8doctor.graph.fusion import FusedLayer
+from int8doctor.graph.layout import Layout
 from int8doctor.graph.network import Array, Tensors
-from int8doctor.graph.placement import Layout
-from int8doctor.graph.plan import Plan, Quantizer
+from int8doctor.metrics.noise import energy, noise
+from int8doctor.metrics.scorer import relative_noise
+from int8doctor.quant.plan import Plan, Quantizer
 from int8doctor.records.comparison import Histogram
 from int8doctor.records.scales import usable
 
@@ -27,7 +27,7 @@ class Site:
     """A fused group or a network input, with the part of a plan that is its own."""
 
     name: str
-    group: Group | None
+    group: FusedLayer | None
     outputs: tuple[str, ...]
     own: Plan
 
@@ -42,7 +42,7 @@ class Site:
 def sites_of(layout: Layout, plan: Plan) -> list[Site]:
     rounded_inputs = (spec.name for spec in layout.network.inputs if spec.name in plan.by_tensor)
     sites = [Site(name, None, (name,), plan.only([name])) for name in rounded_inputs]
-    return sites + [Site(g.name, g, g.outputs, plan.only(g.outputs, [g.head.id])) for g in layout.groups]
+    return sites + [Site(g.name, g, g.outputs, plan.only(g.outputs, [g.head.id])) for g in layout.layers]
 
 
 @dataclass

@@ -3,11 +3,11 @@
 import numpy as np
 
 from int8doctor.device.saved_outputs import SavedOutputs
-from int8doctor.diagnose.bench import Bench
-from int8doctor.diagnose.noise import energy, noise, sqnr_db
-from int8doctor.diagnose.on_device import Agreement, Expected, Measured, expectations
+from int8doctor.diagnose.agreement import Agreement, Expected, Measured, expectations
 from int8doctor.errors import InputError
+from int8doctor.evaluate.evaluator import Bench
 from int8doctor.graph.network import Array, Tensors
+from int8doctor.metrics.noise import energy, noise, sqnr_db
 from int8doctor.records.device import FLOAT_FLOOR_DB, DeviceRun, TensorAgreement, unexplained_db
 from int8doctor.wording import counted, listed
 

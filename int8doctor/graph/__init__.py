@@ -1,1 +1,1 @@
-"""Models as fused groups, and where INT8 rounds them."""
+"""Models as networks of fused layers. Nothing here knows of quantization."""

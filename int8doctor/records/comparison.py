@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 Task = Literal["classification", "embedding", "detection", "segmentation", "other"]
+FormatName = Literal["int8", "fp8", "int4", "nvfp4", "mxfp8"]
 Source = Literal["simulated", "tensorrt", "device-outputs"]
 Cause = Literal["range-too-wide", "range-clips", "invalid-scale", "clipping", "rounding", "weights"]
 """The first three are faulty ranges; the others are the largest part of an ordinary layer's error."""

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 
-from int8doctor.diagnose.bench import Bench, spread
+from int8doctor.deploy.pins import int8_readers, left_int8
 from int8doctor.diagnose.probes import measure_errors, measure_impacts, screened, sites_of
-from int8doctor.diagnose.scoring import relative_noise
-from int8doctor.graph.groups import Group
-from int8doctor.graph.placement import place
-from int8doctor.graph.plan import Plan
+from int8doctor.evaluate.evaluator import Bench, spread
+from int8doctor.evaluate.statistics import gather
+from int8doctor.graph.fusion import FusedLayer
+from int8doctor.metrics.scorer import relative_noise
+from int8doctor.quant.placement import place
+from int8doctor.quant.plan import Plan
 from int8doctor.records.repair import TradeOff
-from int8doctor.repair.candidates import GIVEN, Ranges, as_table, candidates, families
 from int8doctor.repair.fallback_search import NoiseSource, search_fallback
 from int8doctor.repair.goal import Goal, Trial
-from int8doctor.repair.pins import int8_readers, left_int8
-from int8doctor.repair.statistics import gather
+from int8doctor.repair.range_sets import GIVEN, Ranges, as_table, candidates, families
 
 _MOST_TRIAL_BATCHES = 96
 _MOST_TUNED = 6
@@ -67,7 +67,7 @@ class Cure:
             self._layout, distributions, given, bench.settings.percentile, bench.samples.subset(choice).count
         )
 
-    def _try(self, step: str, ranges: Ranges, in_float: frozenset[Group] = frozenset()) -> Trial:
+    def _try(self, step: str, ranges: Ranges, in_float: frozenset[FusedLayer] = frozenset()) -> Trial:
         plan = place(self._layout, as_table(ranges), in_float)
         tallies = self._bench.evaluate(plan, self._batches, f"Trying {step}")
         scores = {score.key: score for score in self._bench.scorer.scores(tallies)}
@@ -127,14 +127,14 @@ class Cure:
             self.best = min(start, self._try("ranges tuned by tensor", ranges), key=self._harm)
         return {name: measured[name, self.best.ranges[name]] for name in worst}
 
-    def _fall_back(self, sources: Sequence[NoiseSource[Group]]) -> None:
-        start, groups = self.best, self._layout.groups
+    def _fall_back(self, sources: Sequence[NoiseSource[FusedLayer]]) -> None:
+        start, groups = self.best, self._layout.layers
         total = max(1, sum(group.macs for group in groups))
         least_int8 = self._bench.settings.min_int8_share
         budget = start.plan.int8_share(groups) - (_DEFAULT_LEAST_INT8 if least_int8 is None else least_int8)
-        trials = {frozenset[Group](): start}
+        trials = {frozenset[FusedLayer](): start}
 
-        def overshoot(layers: frozenset[Group]) -> float:
+        def overshoot(layers: frozenset[FusedLayer]) -> float:
             if layers not in trials:
                 trials[layers] = self._try("layers in float", start.ranges, layers)
             return self.goal.overshoot(trials[layers], self._trials)
@@ -152,7 +152,7 @@ class Cure:
             TradeOff(
                 step=trial.step,
                 score=trial.scores[key].value or 0,
-                int8_share=round(trial.plan.int8_share(self._layout.groups), 6),
+                int8_share=round(trial.plan.int8_share(self._layout.layers), 6),
                 float_layers=len(left_int8(self._layout, self._trials[0].plan, trial.plan)),
                 chosen=trial is self.best,
             )

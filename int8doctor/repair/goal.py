@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from int8doctor.diagnose.judge import Judge
 from int8doctor.errors import InputError
 from int8doctor.graph.network import Array
-from int8doctor.graph.plan import Plan
+from int8doctor.metrics.metric import Judge
+from int8doctor.quant.plan import Plan
 from int8doctor.records.comparison import OutputScore
-from int8doctor.repair.candidates import Ranges
+from int8doctor.repair.range_sets import Ranges
 
 _LEAST_SLACK = 0.02
 _RESERVE = 0.05

@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from int8doctor.diagnose.bench import Bench
-from int8doctor.diagnose.scoring import Tally, worst_score
-from int8doctor.graph.placement import place
-from int8doctor.graph.plan import Plan
+from int8doctor.deploy.pins import fallback_of, int8_readers
+from int8doctor.deploy.recipes import trtexec_command
+from int8doctor.evaluate.evaluator import Bench
+from int8doctor.metrics.scorer import Tally, worst_score
+from int8doctor.quant.placement import place
+from int8doctor.quant.plan import Plan
 from int8doctor.records.comparison import RANGE_FAULTS, Comparison, OutputScore
 from int8doctor.records.device import Target
 from int8doctor.records.report import Gain, Suggestion
 from int8doctor.records.scales import TRTEXEC_ALGORITHM, usable
-from int8doctor.repair.pins import fallback_of, int8_readers
-from int8doctor.repair.recipes import trtexec_command
 from int8doctor.wording import counted, listed, percent
 
 _MOST_FALLBACK_SUSPECTS = 5
@@ -54,7 +54,7 @@ class Adviser:
             return None, None
         scores = scorer.scores(self._bench.evaluate(plan, indices, "Trying a fix"))
         after = next(score for score in scores if score.key == before.key)
-        share = round(plan.int8_share(self._bench.subject.layout.groups), 6)
+        share = round(plan.int8_share(self._bench.subject.layout.layers), 6)
         count = self._bench.samples.subset(indices).count
         return scores, Gain(before.metric, before.value or 0, after.value or 0, count, share)
 
@@ -81,7 +81,7 @@ class Adviser:
             return None
         readers = int8_readers(layout, subject.plan)
         by_weights = {suspect.layer for suspect in suspects if suspect.tensor is None}
-        groups = {group for group in layout.groups if group.name in by_weights}
+        groups = {group for group in layout.layers if group.name in by_weights}
         groups.update(*(readers[s.tensor] for s in suspects[:_MOST_FALLBACK_SUSPECTS] if s.tensor))
         plan = place(layout, subject.table, groups)
         fallback = fallback_of(layout, place(layout, subject.table), plan, self._peaks, target)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from int8doctor.records.comparison import DB_LIMIT, RANGE_FAULTS, Cause, SampleSet, Source, Suspect
 from int8doctor.records.report import Finding, Provenance
-from int8doctor.report.outline import Cell, Tone
+from int8doctor.report.outline.blocks import Cell, Tone
 from int8doctor.report.text import sentence
 from int8doctor.wording import counted, listed, number, percent, score_text
 

@@ -8,10 +8,10 @@ from int8doctor.records.report import Report
 from int8doctor.report import phrases
 from int8doctor.report.html import plots
 from int8doctor.report.html.chart import Chart
+from int8doctor.report.html.key_figures import key_figures
 from int8doctor.report.html.suspects import suspect_cards
-from int8doctor.report.html.tiles import tiles
 from int8doctor.report.json import AnyReport
-from int8doctor.report.outlines import outline_of
+from int8doctor.report.outline import outline_of
 from int8doctor.report.text import capitalized, sentence, spans, visible
 
 
@@ -25,7 +25,7 @@ def to_html(report: AnyReport) -> str:
             report=report,
             outline=outline,
             sections={section.key: section for section in outline.sections},
-            tiles=tiles(report),
+            key_figures=key_figures(report),
             charts=_charts(report),
             comparison=comparison,
             cards=suspect_cards(comparison) if comparison else [],

@@ -6,7 +6,7 @@ from int8doctor.records.comparison import Comparison, Layer, Suspect
 from int8doctor.report import phrases
 from int8doctor.report.html.chart import Chart
 from int8doctor.report.html.plots import histogram
-from int8doctor.report.outline import Tone
+from int8doctor.report.outline.blocks import Tone
 
 _MOST_CARDS = 40
 

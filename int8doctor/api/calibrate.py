@@ -1,0 +1,47 @@
+"""`calibrate`: a TensorRT cache from samples, with no GPU."""
+
+from pathlib import Path
+
+from int8doctor.api.preparing import prepare, protect_inputs, require_data, sample_notes
+from int8doctor.config import Settings, checked
+from int8doctor.deploy.headers import header_for
+from int8doctor.deploy.target import resolve_target
+from int8doctor.errors import InputError
+from int8doctor.evaluate.statistics import gather
+from int8doctor.files import write_output
+from int8doctor.quant.calibration import choose_range, share_through_pools
+from int8doctor.records.progress import Progress, no_progress
+from int8doctor.records.repair import Calibration
+from int8doctor.records.scales import STEPS
+from int8doctor.scales import format_cache
+from int8doctor.wording import counted, listed
+
+
+def calibrate(
+    model: Path | str, output: Path | str, settings: Settings, *, progress: Progress = no_progress
+) -> Calibration:
+    """Write a calibration cache for `settings.data` to `output`, by `settings.method`."""
+    model, output, settings = Path(model), Path(output), checked(settings)
+    require_data(settings, "calibrate")
+    protect_inputs([output], [model], settings)
+    header, notes = header_for(resolve_target(settings, None))
+    bench = prepare(model, None, settings, progress)
+    if bench.subject.quantized:
+        raise InputError(f"{model.name} is already quantized, so TensorRT would ignore a cache; use `fix`")
+    binned = () if settings.method == "minmax" else set(bench.layout.activations())
+    distributions = gather(bench, range(len(bench.samples)), binned)
+    ranges = {name: choose_range(d, settings.method, settings.percentile) for name, d in distributions.items()}
+    share_through_pools(bench.layout.network, ranges)
+    write_output(output, format_cache({name: size / STEPS for name, size in ranges.items()}, header))
+
+    if silent := [name for name, distribution in distributions.items() if distribution.top == 0]:
+        notes.append(f"{counted(len(silent), 'tensor')} stayed all zero and got a range of 1: {listed(silent)}.")
+    if bench.left_out:
+        notes.append(f"There are no ranges past {listed(bench.left_out)}, so those layers will run in float.")
+    return Calibration(
+        method=settings.method,
+        header=header,
+        samples=bench.samples.count,
+        ranges=ranges,
+        notes=(*notes, *sample_notes(bench)),
+    )

@@ -1,0 +1,1 @@
+"""Running candidates against the float reference."""

@@ -1,0 +1,72 @@
+"""Gathering each tensor's distribution in two passes, so that order and batching cannot matter."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from int8doctor.data.samples import Batch
+from int8doctor.errors import InputError
+from int8doctor.evaluate.evaluator import Bench, Run
+from int8doctor.graph.network import Array
+from int8doctor.metrics.noise import peak
+from int8doctor.quant.calibration import BINS, Distribution
+from int8doctor.quant.plan import Plan
+
+_CHUNK = 1 << 16
+"""Small enough to stay in the processor's cache between steps."""
+
+
+def gather(bench: Bench, indices: Sequence[int], binned: Collection[str]) -> dict[str, Distribution]:
+    """Every activation's peak, and the histograms of those in `binned`."""
+    run = bench.whole(Plan(), bench.layout.activations())
+    tops: dict[str, float] = {}
+    for peaks in bench.each(lambda batch: batch_peaks(run, batch), indices, "Finding peaks"):
+        tops = {name: max(size, tops.get(name, 0.0)) for name, size in peaks.items()}
+    for problem in bench.samples.problems():
+        if problem.kind == "not-finite":
+            raise InputError(f"{problem.message}; {problem.help}")
+    wanted = {name: top for name, top in tops.items() if name in binned and top > 0}
+    counts = {name: np.zeros(BINS if name in wanted else 0, np.int64) for name in tops}
+    if wanted:
+        run = run if len(wanted) > len(tops) / 2 else bench.whole(Plan(), list(wanted))
+        size = bench.samples.batch_size
+        for added in bench.each(lambda b: batch_histograms(run, b, size, wanted), indices, "Filling histograms"):
+            for name, histogram in added.items():
+                counts[name] += histogram
+    return {name: Distribution(top, counts[name]) for name, top in tops.items()}
+
+
+def batch_peaks(run: Run, batch: Batch) -> dict[str, float]:
+    return {name: _finite_peak(values) for name, values in run(batch.feed).items() if _is_float(values)}
+
+
+def _is_float(values: object) -> bool:
+    return isinstance(values, np.ndarray) and values.dtype.kind == "f"
+
+
+def _finite_peak(values: Array) -> float:
+    largest = peak(values)
+    return largest if np.isfinite(largest) else peak(values[np.isfinite(values)])
+
+
+def batch_histograms(run: Run, batch: Batch, batch_size: int, tops: dict[str, float]) -> dict[str, Array]:
+    tensors = run(batch.feed)
+    padded = batch.size < batch_size
+    return {
+        name: _histogram(
+            tensors[name][: batch.size] if padded and tensors[name].shape[:1] == (batch_size,) else tensors[name],
+            top,
+        )
+        for name, top in tops.items()
+    }
+
+
+def _histogram(values: Array, top: float) -> Array:
+    flat, per_unit = values.reshape(-1), np.float32(min(BINS / top, 1e38))
+    counts = np.zeros(BINS, np.int64)
+    for start in range(0, flat.size, _CHUNK):
+        bins = np.abs(flat[start : start + _CHUNK])
+        bins *= per_unit
+        np.fmin(bins, BINS - 1, out=bins)
+        counts += np.bincount(bins.astype(np.intp), minlength=BINS)
+    return counts

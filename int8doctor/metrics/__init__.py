@@ -1,0 +1,1 @@
+"""What each output is for, and how a quantized one is scored."""

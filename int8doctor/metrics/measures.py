@@ -1,0 +1,86 @@
+"""How one sample's INT8 output is scored against FP32.
+
+Each metric gives a numerator and a denominator, and a score is the ratio of their sums over samples.
+"""
+
+import math
+
+import numpy as np
+
+from int8doctor.graph.network import Array
+from int8doctor.metrics.noise import energy
+
+Fraction = tuple[float, float]
+
+
+def agreement(labels: Array, other: Array) -> Fraction:
+    return float(np.mean(labels == other)), 1.0
+
+
+def cosine(reference: Array, other: Array) -> Fraction:
+    norms = math.sqrt(energy(reference) * energy(other))
+    if norms == 0:
+        return float(np.array_equal(reference, other)), 1.0
+    value = float(np.sum(reference.astype(np.float64) * other, where=np.isfinite(reference))) / norms
+    return (max(-1.0, min(value, 1.0)) if math.isfinite(value) else 0.0), 1.0
+
+
+def concordance(reference: Array, other: Array) -> Fraction:
+    """Like a cosine over all samples, for a single number, whose own cosine could only be 1 or -1."""
+    first, second = float(reference.item()), float(other.item())
+    if not math.isfinite(first + second):
+        return 0.0, first**2 if math.isfinite(first) else 0.0
+    return 2 * first * second, first**2 + second**2
+
+
+def f1(confident: Array, other: Array) -> Fraction:
+    return 2.0 * np.count_nonzero(confident & other), float(confident.sum() + other.sum())
+
+
+def mask_iou(classes: Array, other: Array, background: int) -> Fraction:
+    foreground = classes != background
+    union = np.count_nonzero(foreground | (other != background))
+    return float(np.count_nonzero(foreground & (classes == other))), float(union)
+
+
+def corners(boxes: Array) -> Array:
+    """Boxes of centre and size, as two corners."""
+    return np.concatenate([boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2], axis=-1)
+
+
+def box_iou(boxes: Array, other: Array) -> Array:
+    def area(low: Array, high: Array) -> Array:
+        return np.prod(np.maximum(high - low, 0), axis=-1)
+
+    shared = area(np.maximum(boxes[..., :2], other[..., :2]), np.minimum(boxes[..., 2:], other[..., 2:]))
+    union = area(boxes[..., :2], boxes[..., 2:]) + area(other[..., :2], other[..., 2:]) - shared
+    return np.nan_to_num(np.where(union > 0, shared / union, np.all(boxes == other, axis=-1)))
+
+
+def interval(numerators: Array, denominators: Array, counts_events: bool) -> tuple[float, float]:
+    """95% bounds of the score. Samples are the independent units, however many anchors each holds."""
+    total, samples = float(denominators.sum()), int(np.count_nonzero(denominators))
+    score = float(numerators.sum()) / total
+    if counts_events and np.all(denominators == 1):
+        return _wilson(score, total)
+    if samples < 2:
+        return min(0.0, score), 1.0
+    spread = math.sqrt(float(np.square(numerators - score * denominators).sum()) * samples / (samples - 1))
+    margin = _student_t(samples - 1) * spread / total
+    low, high = score - margin, score + margin
+    if counts_events:  # a few events that all agree have no spread, and prove little
+        bounds = _wilson(score, total / 2)
+        low, high = min(low, bounds[0]), max(high, bounds[1])
+    return max(low, min(0.0, score)), min(high, 1.0)
+
+
+def _wilson(share: float, count: float, z: float = 1.96) -> tuple[float, float]:
+    centre = share + z * z / (2 * count)
+    margin = z * math.sqrt(share * (1 - share) / count + z * z / (4 * count * count))
+    scale = 1 + z * z / count
+    return max(0.0, (centre - margin) / scale), min(1.0, (centre + margin) / scale)
+
+
+def _student_t(freedom: int) -> float:
+    """The 97.5% point, within 1%."""
+    return 12.71 if freedom == 1 else 1.96 + 2.37 / freedom + 2.82 / freedom**2 + 3.6 / freedom**3

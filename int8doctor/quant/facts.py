@@ -1,0 +1,108 @@
+"""A layout and its plan, boiled down to the plain records that rules read."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from int8doctor.graph.fusion import FusedLayer
+from int8doctor.graph.layout import Layout
+from int8doctor.graph.network import Array, Network, Node, channel_peaks, output_axis
+from int8doctor.quant.placement import missing_ranges
+from int8doctor.quant.plan import Plan
+from int8doctor.records.model import GroupFacts, TensorFacts, TensorKind, WeightFacts
+from int8doctor.records.scales import ScaleTable
+
+_SMALLEST_FAN_IN = 16
+_SAMPLED_WEIGHTS = 64
+# TensorRT 10 names a helper's output after the node or constant that it serves.
+_HELPER_OUTPUT = re.compile(r"(.+?)(_\d+)?_output(_\d+)?")
+_CONSTANT_OUTPUT = re.compile(r".*Constant(_\d+)?_output_0_output")
+
+
+def tensor_facts(layout: Layout, plan: Plan) -> dict[str, TensorFacts]:
+    network = layout.network
+
+    def kind(name: str) -> TensorKind:
+        if name in network.fixed:
+            return "constant"
+        if name not in network.varying:
+            return "shape"
+        return "integer" if name in layout.shapes.not_float else "activation"
+
+    given = (*(spec.name for spec in network.inputs), *network.constants)
+    facts = {name: TensorFacts(kind(name), None, None, (), name in plan.by_tensor) for name in given}
+    for name, node in network.producer.items():
+        layer = network.layer_names[node]
+        facts[name] = TensorFacts(kind(name), layer, node.op, network.data_inputs(node), name in plan.by_tensor)
+    return facts
+
+
+def group_facts(layout: Layout, plan: Plan, table: ScaleTable | None) -> tuple[GroupFacts, ...]:
+    missing = missing_ranges(layout, table) if table else {}
+    return tuple(
+        GroupFacts(
+            name=group.name,
+            nodes=tuple(layout.network.layer_names[node] for node in group.nodes),
+            outputs=group.outputs,
+            macs=group.macs,
+            int8=group.head.id in plan.int8,
+            missing_ranges=missing.get(group, ()),
+            weights=weight_facts(group, layout.network),
+        )
+        for group in layout.layers
+    )
+
+
+def weight_facts(group: FusedLayer, network: Network) -> WeightFacts | None:
+    weights = network.weights(group.head)
+    if weights is None or not weights.size:
+        return None
+    axis = output_axis(group.head, weights)
+    peaks = channel_peaks(weights, axis)
+    folded = peaks * _batch_norm_gain(group, network, len(peaks))
+    rows = np.moveaxis(weights, axis, 0).reshape(len(peaks), -1)
+    if rows.shape[1] < _SMALLEST_FAN_IN:
+        return WeightFacts(float(folded.max()), 1.0)
+    columns = np.random.default_rng(0).permutation(rows.shape[1])[:_SAMPLED_WEIGHTS]
+    bulk = np.sort(np.abs(rows[:, columns]), axis=1)[:, 3 * len(columns) // 4]
+    matters = (bulk > 0) & (folded >= folded.max() / 10)
+    return WeightFacts(float(folded.max()), float(np.max(peaks[matters] / bulk[matters], initial=1)))
+
+
+def _batch_norm_gain(group: FusedLayer, network: Network, channels: int) -> Array:
+    gain = np.ones(channels, np.float32)
+    for node in group.nodes[1:]:
+        if node.op != "BatchNormalization":
+            break
+        gamma, variance = (network.constants.get(node.inputs[index]) for index in (1, 4))
+        if gamma is not None and variance is not None and gamma.shape == gain.shape:
+            gain = gain * np.abs(gamma) / np.sqrt(variance + node.attribute("epsilon", 1e-5))
+    return gain
+
+
+def foreign_names(network: Network, entries: Iterable[str]) -> tuple[str, ...]:
+    """The entries that are neither in the model nor named after something in it."""
+    known = network.file_names.union(network.layer_names.values())
+
+    def is_known(name: str) -> bool:
+        helper = _HELPER_OUTPUT.fullmatch(name)
+        if helper is None:
+            return name in known
+        # `Conv_1_output_0` is another node's output, not a second helper of `Conv`.
+        stems = {helper[1] + (helper[2] or "")} | (set() if helper[3] else {helper[1]})
+        return name in known or bool(stems & known or _CONSTANT_OUTPUT.fullmatch(name))
+
+    return tuple(name for name in entries if not is_known(name))
+
+
+def is_transformer(layout: Layout) -> bool:
+    """Attention, and most of the work in matrix multiplies rather than convolutions."""
+    network = layout.network
+
+    def attends(node: Node) -> bool:
+        products = node.op in ("MatMul", "Einsum") and len(network.data_inputs(node)) == 2
+        return products or "Attention" in node.op
+
+    in_matmuls = sum(group.macs for group in layout.layers if group.head.op in ("MatMul", "Gemm"))
+    return any(map(attends, network.nodes)) and 2 * in_matmuls > sum(group.macs for group in layout.layers)

@@ -1,0 +1,135 @@
+"""A model and its scales, read and matched."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from int8doctor.config import Settings
+from int8doctor.data.declared import declared_shapes
+from int8doctor.errors import InputError
+from int8doctor.graph import ops
+from int8doctor.graph.constants import fold_weights
+from int8doctor.graph.layout import Layout, lay_out
+from int8doctor.graph.load import load_network
+from int8doctor.graph.network import Network
+from int8doctor.quant import facts
+from int8doctor.quant.engine_plan import follow_engine
+from int8doctor.quant.lift import lift, table_of
+from int8doctor.quant.placement import place
+from int8doctor.quant.plan import Plan
+from int8doctor.quant.qdq_problems import is_quantized, qdq_problems
+from int8doctor.records.device import Engine
+from int8doctor.records.model import ModelFacts, QdqProblem
+from int8doctor.records.scales import ScaleTable
+from int8doctor.scales import is_helper_name
+
+_MOST_FOREIGN = 0.15
+_FEW_NAMES = 2
+
+
+@dataclass(frozen=True, eq=False)
+class LoadedModel:
+    layout: Layout
+    """Of the float network: a Q/DQ model's quantizers are lifted into `plan`."""
+    plan: Plan
+    table: ScaleTable | None
+    quantized: bool = False
+    qdq_problems: tuple[QdqProblem, ...] = ()
+    reference: Network | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def main_input(self) -> str | None:
+        """The image input, or else the first float one."""
+        inputs = self.layout.network.inputs
+        names = [spec.name for spec in inputs if spec.image_layout] + [s.name for s in inputs if s.is_float]
+        return names[0] if names else None
+
+    def scaled_tensor(self, name: str) -> str | None:
+        """The tensor that carries an input's range: a Q/DQ model may quantize only after a Transpose."""
+        while self.table and name not in self.table.scales:
+            readers = self.layout.network.consumers[name]
+            if len(readers) != 1 or readers[0].op not in ops.SHUFFLES:
+                return None
+            name = readers[0].id
+        return name if self.table else None
+
+    def input_range(self, name: str) -> float | None:
+        tensor = self.scaled_tensor(name)
+        return self.table.range(tensor) if self.table and tensor else None
+
+    @cached_property
+    def foreign_entries(self) -> tuple[str, ...]:
+        entries = self.table.scales if self.table and not self.quantized else ()
+        return facts.foreign_names(self.layout.network, (name for name in entries if not is_helper_name(name)))
+
+    @property
+    def scales_are_foreign(self) -> bool:
+        if self.table is None or self.quantized:
+            return False
+        activations, foreign = self.layout.activations(), len(self.foreign_entries)
+        shared = sum(name in self.table.scales for name in activations)
+        mostly_other = foreign > max(_FEW_NAMES, _MOST_FOREIGN * (foreign + shared))
+        return mostly_other or 2 * shared < min(len(self.table.scales), len(activations))
+
+    def facts(self) -> ModelFacts:
+        network, table = self.layout.network, None if self.quantized else self.table
+        return ModelFacts(
+            inputs=network.inputs,
+            outputs=network.outputs,
+            tensors=facts.tensor_facts(self.layout, self.plan),
+            groups=facts.group_facts(self.layout, self.plan, table),
+            quantized=self.quantized,
+            transformer=facts.is_transformer(self.layout),
+            int8_share=self.plan.int8_share(self.layout.layers),
+            foreign_entries=self.foreign_entries,
+            scales_are_foreign=self.scales_are_foreign,
+            qdq_problems=self.qdq_problems,
+        )
+
+
+def load_model(model: Path, table: ScaleTable | None, settings: Settings, engine: Engine | None = None) -> LoadedModel:
+    network = load_network(model)
+    network = replace(network, inputs=declared_shapes(settings, network.inputs))
+    if is_quantized(network):
+        return _quantized_subject(network, settings)
+    if settings.reference:
+        raise InputError(f"--reference is for Q/DQ models, and {model.name} is a float model; leave it out")
+    layout = lay_out(fold_weights(network))
+    if table is None:
+        return LoadedModel(layout, Plan(), None)
+    if engine is None or not engine.has_precisions:
+        return LoadedModel(layout, place(layout, table), table)
+    if followed := follow_engine(layout, table, engine):
+        return LoadedModel(*followed, table, notes=("The simulation follows the engine's precisions and fusions.",))
+    note = "The engine's layer names are not this model's, so the simulation could not follow the engine."
+    return LoadedModel(layout, place(layout, table), table, notes=(note,))
+
+
+def _quantized_subject(quantized: Network, settings: Settings) -> LoadedModel:
+    network, plan = lift(quantized)
+    reference = None
+    if settings.reference:
+        reference = fold_weights(load_network(settings.reference))
+        if is_quantized(reference):
+            raise InputError(f"the reference {settings.reference.name} is quantized too; give the float model")
+        network = _with_float_weights(network, plan, reference)
+    table = table_of(plan) if plan.roundings else None
+    return LoadedModel(lay_out(network, plan.by_tensor), plan, table, True, qdq_problems(quantized), reference)
+
+
+def _with_float_weights(network: Network, plan: Plan, reference: Network) -> Network:
+    """Take the unrounded weights from the reference wherever it plainly holds the same layer."""
+    by_name = {node.proto.name: node for node in reference.nodes if node.proto.name}
+    constants = dict(network.constants)
+    for node in network.nodes:
+        twin = by_name.get(node.proto.name) or reference.producer.get(node.id)
+        rounded, exact = plan.weights.get(node.id), reference.weights(twin) if twin else None
+        if rounded is None or exact is None or exact.shape != rounded.shape:
+            continue
+        # Further apart than a rounding step, the weights were folded or retrained.
+        if np.abs(exact - rounded).max() <= np.abs(rounded).max() / 32:
+            constants[node.inputs[1]] = exact
+    return replace(network, constants=constants)

@@ -1,0 +1,96 @@
+"""The sets of ranges that `fix` chooses between."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import get_args
+
+from int8doctor.config import Method
+from int8doctor.graph import ops
+from int8doctor.graph.layout import Layout
+from int8doctor.quant.calibration import Distribution, choose_range
+from int8doctor.quant.placement import place
+from int8doctor.quant.plan import Plan
+from int8doctor.records.scales import STEPS, ScaleTable, usable
+
+GIVEN = "given"
+
+# Stricter than what `inspect` calls a fault, so that other samples will not find one either.
+_WIDEST = 3.0
+_NARROWEST = 1 / 16
+_MOST_CLIPPED = 0.03
+_MOST_HEADROOM = 0.25
+
+
+@dataclass(frozen=True)
+class Choice:
+    range: float
+    method: str
+
+
+Ranges = dict[str, Choice]
+
+
+def as_table(ranges: Ranges) -> ScaleTable:
+    return ScaleTable(format="tensorrt-cache", scales={name: c.range / STEPS for name, c in ranges.items()})
+
+
+def candidates(
+    layout: Layout, distributions: Mapping[str, Distribution], given: ScaleTable | None, percentile: float, samples: int
+) -> dict[str, Ranges]:
+    """By name: the given ranges with their gross faults mended, and each method's."""
+    found: dict[str, Ranges] = {}
+    # Nothing can be measured behind a plugin, so the given ranges stand there.
+    unseen = (name for name in layout.activations() if name not in distributions)
+    kept = {name: Choice(size, GIVEN) for name in unseen if given and (size := given.range(name)) and usable(size)}
+    if given:
+        found[GIVEN] = kept | {name: _mended(given.range(name), values) for name, values in distributions.items()}
+    # An input's range documents the preprocessing, and tensors without a histogram are never rounded.
+    at_peak = {spec.name for spec in layout.network.inputs}
+    at_peak.update(name for name, values in distributions.items() if not values.counts.size)
+    for method in get_args(Method):
+        # Ranges that clip are fitted to these samples' tails, and a few samples understate them.
+        headroom = 1 + min(2 / samples, _MOST_HEADROOM) if method in ("percentile", "mse") else 1
+        ranges = kept | {
+            name: _choice(values, "minmax") if name in at_peak else _choice(values, method, percentile, headroom)
+            for name, values in distributions.items()
+        }
+        for source, result in _moves(layout, place(layout, as_table(ranges))):
+            # On its source's grid, a value that was merely moved is not rounded a second time.
+            if result in distributions and _fits(ranges[source].range, distributions[result]):
+                ranges[result] = ranges[source]
+        found[method] = ranges
+    return found
+
+
+def _moves(layout: Layout, plan: Plan) -> Iterator[tuple[str, str]]:
+    """The input and each output of the INT8 layers that only select or rearrange one tensor's values."""
+    for layer in layout.layers:
+        if layer.head.op in ops.MOVES - {"Concat"} and layer.inputs[0] in plan.by_tensor:
+            yield from ((layer.inputs[0], name) for name in layer.outputs if name in plan.by_tensor)
+
+
+def families(layout: Layout, plan: Plan, ranges: Ranges) -> dict[str, list[str]]:
+    """Rounded tensors that share one grid, and so one rounding error, by the first of each."""
+    first = {name: name for name in plan.by_tensor}
+    for source, result in _moves(layout, plan):
+        if source in ranges and ranges[source] == ranges.get(result):
+            first[result] = first[source]
+    found: dict[str, list[str]] = {}
+    for name, leader in first.items():
+        found.setdefault(leader, []).append(name)
+    return found
+
+
+def _choice(distribution: Distribution, method: Method, percentile: float = 100, headroom: float = 1) -> Choice:
+    return Choice(headroom * choose_range(distribution, method, percentile), method)
+
+
+def _fits(size: float, distribution: Distribution) -> bool:
+    near_peak = distribution.top == 0 or _NARROWEST <= size / distribution.top <= _WIDEST
+    return near_peak and distribution.clipped_share(size) <= _MOST_CLIPPED
+
+
+def _mended(size: float | None, distribution: Distribution) -> Choice:
+    if size is not None and usable(size) and _fits(size, distribution):
+        return Choice(size, GIVEN)
+    return _choice(distribution, "minmax")

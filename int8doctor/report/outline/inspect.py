@@ -1,0 +1,277 @@
+"""The outline of an `inspect` report."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from int8doctor.records.comparison import Comparison, Layer
+from int8doctor.records.device import DeviceRun
+from int8doctor.records.report import BaselineChanges, Report, ScaleSummary, Suggestion
+from int8doctor.report import phrases, score_tables
+from int8doctor.report.outline.blocks import (
+    Block,
+    Cell,
+    Column,
+    Outline,
+    Paragraph,
+    Section,
+    Step,
+    Table,
+    filled,
+    notes_section,
+    remarks,
+)
+from int8doctor.report.phrases import decibel_cell, score_cell, share_cell
+from int8doctor.report.text import capitalized
+from int8doctor.wording import counted, listed, number, percent
+
+_TOP_LAYERS = 5
+_FORMATS = {
+    "tensorrt-cache": "a TensorRT calibration cache",
+    "onnxruntime-text": "an onnxruntime text table",
+    "onnxruntime-json": "an onnxruntime JSON table",
+    "onnxruntime-flatbuffers": "an onnxruntime FlatBuffers table",
+    "dynamic-ranges": "a table of dynamic ranges",
+    "nvdla-json": "an NVDLA JSON table",
+    "qdq": "the model's own Q/DQ nodes",
+}
+
+
+def inspect_outline(report: Report) -> Outline:
+    comparison = report.comparison
+    return Outline(
+        subject=phrases.subject(report.provenance),
+        verdict=report.verdict,
+        headline=_headline(report),
+        sections=filled(
+            *_findings(report),
+            *(_compared(comparison) if comparison else ()),
+            Section("fixes", "Suggested fixes", tuple(map(_step, report.suggestions))),
+            _device(report.device) if report.device else None,
+            _baseline(report.baseline) if report.baseline else None,
+            Section("scales", "Scales", tuple(_scales(report.scales, comparison))),
+            notes_section(comparison.notes) if comparison else None,
+            _skipped(report),
+        ),
+    )
+
+
+def _headline(report: Report) -> str:
+    if report.verdict_reasons:
+        return "; ".join(report.verdict_reasons)
+    if all(map(phrases.is_minor, report.findings)):
+        other = "other " if any(finding.ignored for finding in report.findings) else ""
+        limit = "" if report.comparison else "; INT8 was not compared with FP32"
+        return f"no {other}errors or warnings in the {counted(len(report.checked), 'check')} that ran{limit}"
+    return f"{phrases.tally(report.findings)}, which this gate lets through"
+
+
+def _findings(report: Report) -> Iterator[Section]:
+    findings = report.findings
+    if not findings or phrases.is_minor(findings[0]):
+        yield Section("findings", "Findings", findings)
+        return
+    yield Section("cause", "Most likely cause" if findings[0].severity == "error" else "Main concern", findings[:1])
+    yield Section("findings", "Other findings", findings[1:])
+
+
+def _compared(comparison: Comparison) -> tuple[Section | None, ...]:
+    return _outputs(comparison), _first_divergent(comparison), _layers(comparison), _ranges(comparison)
+
+
+def _outputs(comparison: Comparison) -> Section:
+    blocks = list(score_tables.scores(comparison.outputs))
+    if comparison.samples.kind == "synthetic":
+        warning = (
+            "The samples are synthetic, so these scores are not your model's accuracy and only gross "
+            "faults show. Give real inputs with `--data`."
+        )
+        blocks.append(Paragraph(warning, "warning"))
+    elif comparison.source == "simulated" and comparison.int8_share < 0.5:
+        share = percent(comparison.int8_share)
+        blocks.append(Paragraph(f"These scores say little about INT8: {share} of the work runs in it.", "warning"))
+    basis = phrases.basis(comparison.source, comparison.samples)
+    return Section("outputs", "INT8 against FP32", tuple(blocks), basis)
+
+
+def _simulation_basis(comparison: Comparison) -> str:
+    return "simulated, synthetic samples" if comparison.samples.kind == "synthetic" else "simulated"
+
+
+def _first_divergent(comparison: Comparison) -> Section | None:
+    first = comparison.first_divergent
+    if first is None:
+        return None
+    blocks = (
+        Paragraph(f"`{first.layer}`"),
+        Paragraph(phrases.suspect_case(first)),
+    )
+    return Section("first-divergent", "First divergent layer", blocks, _simulation_basis(comparison))
+
+
+def _layers(comparison: Comparison) -> Section | None:
+    suspects = {suspect.layer: suspect for suspect in reversed(comparison.suspects)}
+
+    def row(position: int, layer: Layer) -> tuple[Cell, ...]:
+        suspect = suspects.get(layer.name)
+        tone = phrases.suspect_tone(suspect) if suspect else "plain"
+        return (
+            Cell(layer.name),
+            share_cell(layer.impact_share, tone),
+            decibel_cell(layer.impact_sqnr_db),
+            decibel_cell(layer.local_sqnr_db),
+            decibel_cell(layer.cumulative_sqnr_db),
+            Cell(phrases.CAUSES[suspect.cause] if suspect else "", tone),
+            Cell(str(position), "quiet", position),
+            Cell("INT8" if layer.precision == "int8" else "float", "quiet"),
+            Cell(" ".join(dict.fromkeys(layer.ops)), "quiet"),
+        )
+
+    columns = (
+        Column("layer", "name"),
+        Column("noise", "share"),
+        Column("impact"),
+        Column("local"),
+        Column("cumulative"),
+        Column("cause", "text"),
+        Column("order", detail=True),
+        Column("runs in", "text", detail=True),
+        Column("operators", "text", detail=True),
+    )
+    ranked = sorted(enumerate(comparison.layers, 1), key=lambda pair: -(pair[1].impact_share or 0))
+    key = (
+        "Noise is the layer's share of the noise at the output. Impact is the output with only this layer "
+        "in INT8, local is the layer's own error, and cumulative includes all before it. "
+        "Higher dB is cleaner."
+    )
+    blocks: tuple[Block, ...] = (
+        Table(columns, tuple(row(*pair) for pair in ranked), _TOP_LAYERS),
+        *remarks([key]),
+    )
+    title, basis = "Layers by impact", _simulation_basis(comparison)
+    return Section("layers", title, blocks, basis, detail=not suspects) if ranked else None
+
+
+def _ranges(comparison: Comparison) -> Section:
+    suspects = {suspect.tensor for suspect in comparison.suspects}
+    columns = (
+        Column("tensor", "name"),
+        Column("calibrated range"),
+        Column("observed peak"),
+        Column("range against peak"),
+        Column("clipped", "share"),
+        Column("fault", "text"),
+    )
+    rows = tuple(
+        (
+            Cell(entry.tensor),
+            phrases.size_cell(entry.range),
+            phrases.size_cell(entry.peak),
+            phrases.factor_cell(entry.range, entry.peak),
+            share_cell(entry.clipped_share),
+            Cell(phrases.CAUSES[entry.fault] if entry.fault else "", "error"),
+        )
+        for entry in sorted(comparison.ranges, key=lambda r: (r.tensor not in suspects, r.fault is None))
+    )
+    key = "A range far above the peak wastes INT8 steps, and one far below it clips values."
+    blocks: tuple[Block, ...] = (Table(columns, rows), *remarks([key])) if rows else ()
+    return Section("ranges", "Calibrated and observed ranges", blocks, _simulation_basis(comparison), detail=True)
+
+
+def _step(suggestion: Suggestion) -> Step:
+    details = [suggestion.detail] if suggestion.detail else []
+    if gain := suggestion.gain:
+        details.insert(
+            0,
+            f"{capitalized(gain.metric)} goes from {gain.before:.3f} to {gain.after:.3f}, with "
+            f"{percent(gain.int8_share)} of the work in INT8 (simulated, {counted(gain.samples, 'sample')}).",
+        )
+    return Step(capitalized(suggestion.title), tuple(details), suggestion.command)
+
+
+def _device(device: DeviceRun) -> Section:
+    columns = (
+        Column("tensor", "name"),
+        Column("kind", "text"),
+        Column("device"),
+        Column("simulated"),
+        Column("result", "text"),
+    )
+    ranked = sorted(device.tensors, key=lambda t: (not t.is_output, -t.unexplained_db))
+    rows = tuple(
+        (
+            Cell(entry.tensor),
+            Cell("output" if entry.is_output else "inner", "quiet"),
+            decibel_cell(entry.device_sqnr_db, "error" if entry.diverges else "plain"),
+            decibel_cell(entry.simulated_sqnr_db),
+            Cell("diverges", "error") if entry.diverges else Cell("agrees", "good"),
+        )
+        for entry in ranked
+    )
+    notes = ["Each is compared with FP32. Outputs come first, then the tensors where the device is most behind."]
+    notes += [
+        f"Simulated on the same samples, {score.metric} of `{score.name}` is {score.value:.3f}."
+        for score in device.simulated_outputs
+        if score.value is not None
+    ]
+    if device.marking_sqnr_db is not None:
+        agreement = phrases.decibels(device.marking_sqnr_db)
+        notes.append(f"Builds with inner tensors marked as outputs against the plain build: {agreement}.")
+    if device.batch_sqnr_db is not None:
+        notes.append(f"Batch size 2 against batch size 1: {phrases.decibels(device.batch_sqnr_db)}.")
+    basis = f"{phrases.SOURCES[device.source]}, {counted(device.samples, 'sample')}"
+    return Section("device", "Device against simulation", (Table(columns, rows, 8), *remarks(notes)), basis)
+
+
+def _baseline(changes: BaselineChanges) -> Section:
+    blocks: list[Block] = [
+        Paragraph(f"New {phrases.standing(f)} `{f.rule}`: {f.message}", "plain" if phrases.is_minor(f) else "error")
+        for f in changes.new
+    ]
+    blocks += [Paragraph(f"Resolved `{f.rule}`: {f.message}", "good") for f in changes.resolved]
+    blocks = blocks or [Paragraph("No finding is new, and none is resolved.")]
+    if changes.scores:
+        columns = (
+            Column("output", "name"),
+            Column("metric", "text"),
+            Column("baseline"),
+            Column("now"),
+            Column("result", "text"),
+        )
+        rows = tuple(
+            (
+                Cell(change.name),
+                Cell(change.metric),
+                score_cell(change.before),
+                score_cell(change.after),
+                Cell("regressed", "error") if change.regressed else Cell("no real drop", "good"),
+            )
+            for change in changes.scores
+        )
+        blocks.append(Table(columns, rows))
+    return Section("baseline", "Since the baseline", (*blocks, *remarks(changes.notes)), changes.name)
+
+
+def _scales(scales: ScaleSummary, comparison: Comparison | None) -> Iterator[Paragraph]:
+    if scales.format is None:
+        yield Paragraph("None were given, and the model holds none.")
+        return
+    header = f" (`{scales.header}`)" if scales.header else ""
+    origin = _FORMATS.get(scales.format, scales.format)
+    text = f"{counted(scales.count, 'entry', 'entries')} from {origin}{header}."
+    if scales.input is not None and scales.input_range is not None:
+        implied = f", which implies {scales.implied_preprocessing}" if scales.implied_preprocessing else ""
+        text += f" The input `{scales.input}` has range {number(scales.input_range)}{implied}."
+    if comparison:
+        text += (
+            f" The simulation rounds {counted(len(comparison.rounded), 'tensor')} and runs "
+            f"{percent(comparison.int8_share)} of the work in INT8."
+        )
+    yield Paragraph(text)
+
+
+def _skipped(report: Report) -> Section:
+    by_reason = defaultdict(list)
+    for entry in sorted(report.skipped, key=lambda entry: entry.optional):
+        by_reason[entry.reason].append(entry.check)
+    blocks = tuple(Paragraph(f"{listed(checks, len(checks))}: {reason}") for reason, checks in by_reason.items())
+    return Section("skipped", "Not checked", blocks)
