@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from int8doctor.records.report import Finding, Provenance
 from int8doctor.report import phrases
 from int8doctor.report.json import AnyReport
-from int8doctor.report.outline import outline_of
 from int8doctor.report.outline.blocks import Block, Paragraph, Section, Step, Table
+from int8doctor.report.outline.dispatch import outline_of
 from int8doctor.report.text import sentence, spans, visible
 
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~$@#]|(?<![^\W_])_|_(?![^\W_])|^[-+=](?=\s)|(?<=:)/(?=/)|(?<=www)\.")

@@ -7,8 +7,8 @@ from rich.text import Text
 
 from int8doctor.records.report import Finding
 from int8doctor.report import phrases
-from int8doctor.report.outline import Result, outline_of
 from int8doctor.report.outline.blocks import Outline, Paragraph, Section, Step, Table
+from int8doctor.report.outline.dispatch import Result, outline_of
 from int8doctor.report.screen import Screen
 from int8doctor.report.text import sentence
 

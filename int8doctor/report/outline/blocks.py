@@ -1,4 +1,4 @@
-"""What a report says, in order. The terminal, Markdown and HTML each lay out the same outline."""
+"""The parts that an outline is made of."""
 
 from collections.abc import Iterable
 from typing import Literal
