@@ -1,7 +1,8 @@
 """Every option, as the command line, `int8doctor.toml` and the API give it."""
 
+import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
@@ -13,6 +14,26 @@ CONFIG_NAME = "int8doctor.toml"
 
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Method = Literal["entropy", "minmax", "percentile", "mse"]
+Resize = Literal["crop", "stretch", "letterbox"]
+TaskChoice = Literal[Task, "regression", "ignore"]
+Value = TypeVar("Value")
+
+EVERY_OUTPUT = "*"
+"""In a table by output, the key for those that it does not name."""
+
+_FUNCTION = re.compile(r"(.+\.py):(\w+)")
+
+
+def split_function(path: Path) -> tuple[Path, str | None]:
+    """The file and the function that `script.py:function` names. Any other path names no function."""
+    match = _FUNCTION.fullmatch(path.name)
+    return (path.with_name(match[1]), match[2]) if match else (path, None)
+
+
+def by_output(option: Value | dict[str, Value] | None) -> dict[str, Value]:
+    if option is None:
+        return {}
+    return dict(option) if isinstance(option, dict) else {EVERY_OUTPUT: option}
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -24,7 +45,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
     bgr: bool = False
-    resize: Literal["crop", "stretch", "letterbox"] | None = None
+    resize: Resize | None = None
     shape: tuple[str, ...] = ()
     max_samples: Annotated[int, msgspec.Meta(ge=1)] | None = None
     reference: Path | None = None
@@ -48,10 +69,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     static: bool = False
 
     fail_on: Literal["error", "warning", "never"] = "error"
-    min_score: Share | None = None
+    min_score: Share | dict[str, Share] | None = None
     max_accuracy_drop: Share | None = None
     min_int8_share: Share | None = None
-    task: Task | None = None
+    task: TaskChoice | dict[str, TaskChoice] | None = None
     strict: bool = False
     baseline: Path | None = None
     ignore: tuple[str, ...] = ()
@@ -72,11 +93,26 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     anonymize: bool = False
     pictures: bool = False
 
+    def tasks(self) -> dict[str, TaskChoice]:
+        """By output name, with the plain form under "*"."""
+        return by_output(self.task)
+
+    def min_scores(self) -> dict[str, float]:
+        """By output name, with the plain form under "*"."""
+        return by_output(self.min_score)
+
+    @property
+    def decoder_file(self) -> Path | None:
+        """`decoder` as a path, function included, unless it is a built-in one's name."""
+        path = Path(self.decoder or "")
+        return path if split_function(path)[0].suffix == ".py" else None
+
     def input_files(self) -> dict[str, Path]:
         """The files that these options read, by role."""
         roles: tuple[str, ...] = ("data", "labels", "reference", "log", "layer_info", "device_outputs", "baseline")
         roles += ("validation", "metric", "plan", "profile", "float_profile")
-        return {role.replace("_", "-"): path for role in roles if (path := getattr(self, role))}
+        files = {role.replace("_", "-"): getattr(self, role) for role in roles} | {"decoder": self.decoder_file}
+        return {role: path for role, path in files.items() if path}
 
 
 _REPEATABLE = ("mean", "std", "shape", "ignore", "rules_dir", "keep_float")
@@ -91,10 +127,14 @@ def _convert(options: dict[str, Any], origin: str, folder: Path) -> Settings:
     for key in _REPEATABLE:
         if not isinstance(options.get(key, ()), list | tuple):
             options[key] = [options[key]]
+    if isinstance(options.get("decoder"), Path):
+        options["decoder"] = str(options["decoder"])
     try:
-        return msgspec.convert(options, Settings, dec_hook=to_path)
+        settings = msgspec.convert(options, Settings, dec_hook=to_path)
     except msgspec.ValidationError as error:
         raise InputError(f"{origin}: {error}; `int8doctor inspect --help` lists the options") from error
+    decoder = settings.decoder_file
+    return msgspec.structs.replace(settings, decoder=str(folder / decoder)) if decoder else settings
 
 
 def checked(settings: Settings | None) -> Settings:
@@ -105,10 +145,8 @@ def checked(settings: Settings | None) -> Settings:
 def load_settings(path: Path | str) -> Settings:
     """Read an `int8doctor.toml`. Its paths are relative to its own folder."""
     path = Path(path)
-    if path.is_file() and not path.stat().st_size:
-        return Settings()
     try:
-        table = msgspec.toml.decode(read_text(path, "config file"))
+        table = msgspec.toml.decode(read_text(path, "config file", may_be_empty=True))
     except msgspec.DecodeError as error:
         raise InputError(f"{path.name} is not valid TOML: {error}") from error
     return _convert({key.replace("-", "_"): value for key, value in table.items()}, path.name, path.parent)

@@ -5,9 +5,13 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
+
+import msgspec
 
 from int8doctor.errors import InputError
+
+Content = TypeVar("Content")
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -34,9 +38,28 @@ def decode_text(content: bytes, path: Path) -> str:
         raise InputError(f"{path.name} is not UTF-8 text (byte {error.start}); save it as UTF-8") from error
 
 
-def read_text(path: Path, role: str) -> str:
+def read_text(path: Path, role: str, *, may_be_empty: bool = False) -> str:
+    if may_be_empty and path.is_file() and not path.stat().st_size:
+        return ""
     with open_input(path, role) as stream:
         return decode_text(stream.read(), path)
+
+
+def read_json(path: Path, role: str, kind: type[Content]) -> Content:
+    """Raises `msgspec.ValidationError` for JSON that is not of this kind."""
+    try:
+        return msgspec.json.decode(read_text(path, role), type=kind, strict=False)
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path.name} is not valid JSON: {error}; copy or write it again") from error
+
+
+def read_yaml(path: Path, role: str) -> object:
+    try:
+        return msgspec.yaml.decode(read_text(path, role))
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path.name} is not valid YAML: {error}") from error
 
 
 def sha256(path: Path) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from int8doctor.config import Settings
-from int8doctor.data.labels import load_labels
+from int8doctor.data.labels import load_truth
 from int8doctor.data.load import load_samples
 from int8doctor.errors import InputError
 from int8doctor.records.samples import InputSpec
@@ -16,7 +16,7 @@ IMAGES = ("val/a.jpg", "val/b 2.jpg", "val/c.jpg")
 def read(tmp_path):
     def read(text, images=IMAGES):
         (tmp_path / "labels").write_bytes(text.encode())
-        return load_labels(tmp_path / "labels", 3, 3, [Path(image) for image in images]).tolist()
+        return load_truth(tmp_path / "labels", 3, 3, [Path(image) for image in images]).classes.tolist()
 
     return read
 
@@ -85,7 +85,7 @@ def test_npy_labels_follow_max_samples(tmp_path, array):
 def test_npy_that_holds_no_classes(tmp_path, array):
     np.save(tmp_path / "labels.npy", array)
     with pytest.raises(InputError, match="neither"):
-        load_labels(tmp_path / "labels.npy", 2, 2)
+        load_truth(tmp_path / "labels.npy", 2, 2)
 
 
 def test_a_table_of_more_images_than_are_used(shared):

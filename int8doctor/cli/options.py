@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args, get_type_hints
 import click
 from msgspec import structs
 
-from int8doctor.config import CONFIG_NAME, Settings, checked, load_settings
+from int8doctor.config import CONFIG_NAME, EVERY_OUTPUT, Settings, TaskChoice, by_output, checked, load_settings
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -26,6 +26,20 @@ def _numbers(context: click.Context, option: click.Parameter, text: str | None) 
         raise click.BadParameter("give one number or three, such as 0.485,0.456,0.406") from None
 
 
+def _per_output(kind: Any, metavar: str) -> dict[str, Any]:
+    """A flag that takes a value for all outputs, or OUTPUT=VALUE for one."""
+
+    def parse(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> object:
+        parts = (text.rpartition("=") for text in texts)
+        return _plainest({name or EVERY_OUTPUT: kind.convert(value, option, context) for name, _, value in parts})
+
+    return {"multiple": True, "callback": parse, "metavar": f"[OUTPUT=]{metavar}"}
+
+
+def _plainest(table: dict[str, Any]) -> object:
+    return table if table.keys() - {EVERY_OUTPUT} else table.get(EVERY_OUTPUT)
+
+
 _FIELD_TYPES = get_type_hints(Settings)
 _SHARE = click.FloatRange(0, 1)
 _FLAG = {"is_flag": True, "default": None}
@@ -35,7 +49,10 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
         "Samples: .npy, .npz, Polygraphy inputs or loader script, or a folder or list of images.",
         {"type": PATH},
     ),
-    "labels": ("The samples' true classes: .npy, text or CSV.", {"type": PATH}),
+    "labels": (
+        "Classes (.npy, text, CSV), boxes (COCO JSON, YOLO folder or YAML), or a folder of PNG masks.",
+        {"type": PATH},
+    ),
     "preprocess": ("How deployment normalizes pixels.", {"type": _choices("preprocess")}),
     "mean": ("Instead of --preprocess: the mean, as A,B,C.", {"callback": _numbers}),
     "std": ("Instead of --preprocess: the standard deviation, as A,B,C.", {"callback": _numbers}),
@@ -58,7 +75,10 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "format": ("The number format to reach. [default: the model's own, or int8]", {"type": _choices("format")}),
     "change_weights": ("Allow repairs that rewrite weights.", _FLAG),
     "pictures": ("Put the worst samples, with their names, into the HTML report.", _FLAG),
-    "task": ("Judge outputs as this task, instead of inferring it.", {"type": _choices("task")}),
+    "task": (
+        f"Judge outputs as this, instead of inferring it: {', '.join(get_args(TaskChoice))}. Repeatable.",
+        _per_output(_choices("task"), "KIND"),
+    ),
     "provider": ("Where onnxruntime computes. [default: cpu]", {"type": _choices("provider")}),
     "log": ("A TensorRT build log, plain or gzipped.", {"type": PATH}),
     "layer_info": ("The engine's layers, from trtexec --exportLayerInfo.", {"type": PATH}),
@@ -69,7 +89,7 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "trt_version": ("The target's TensorRT.", {"metavar": "X.Y.Z"}),
     "static": ("Read the files only; run no model.", _FLAG),
     "fail_on": ("The least severity that exits 1. [default: error]", {"type": _choices("fail_on")}),
-    "min_score": ("The score that each output must reach.", {"type": _SHARE, "metavar": "X"}),
+    "min_score": ("The score that each output must reach. Repeatable.", _per_output(_SHARE, "X")),
     "max_accuracy_drop": (
         "With --labels, the accuracy that may be lost: 0.01 is one point.",
         {"type": _SHARE, "metavar": "X"},
@@ -127,4 +147,6 @@ def settings_from(flags: dict[str, Any], not_from_file: Iterable[str] = ()) -> S
     kept = {field: stored[field] for field in (flags.keys() & stored.keys()) - overridden - set(not_from_file)}
     for field in given.keys() & kept.keys() & {"ignore", "rules_dir"}:
         given[field] = (*kept[field], *given[field])
+    for field in given.keys() & kept.keys() & {"task", "min_score"}:
+        given[field] = _plainest(by_output(kept[field]) | by_output(given[field]))
     return checked(Settings(**kept | given))

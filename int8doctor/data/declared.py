@@ -3,18 +3,16 @@
 import math
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from msgspec.structs import replace
 
-from int8doctor.config import Settings
+from int8doctor.config import Settings, split_function
 from int8doctor.errors import InputError
 from int8doctor.records.preprocessing import PRESETS
 from int8doctor.records.samples import InputSpec, Preprocessing
 from int8doctor.wording import listed
 
 _DIMENSIONS = re.compile(r"[1-9][0-9]{0,11}(?:[xX][1-9][0-9]{0,11})*")
-_LOADER = re.compile(r"(.+\.py):(\w+)")
 
 
 def declared_preprocessing(settings: Settings) -> Preprocessing | None:
@@ -85,7 +83,4 @@ def shape_text(shape: Sequence[int | None] | None) -> str:
     return "of any shape" if shape is None else f"[{','.join('?' if s is None else str(s) for s in shape)}]"
 
 
-def split_data_path(data: Path) -> tuple[Path, str | None]:
-    """The file or folder behind --data, and the function that `script.py:function` names."""
-    match = _LOADER.fullmatch(data.name)
-    return (data.with_name(match[1]), match[2]) if match else (data, None)
+split_data_path = split_function

@@ -4,25 +4,22 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
 
 from int8doctor.config import Settings
 from int8doctor.data.batching import Array, Batching, refuse_huge_batch
 from int8doctor.data.declared import declared_preprocessing, in_bgr, shape_text
+from int8doctor.data.decoding import decode
+from int8doctor.data.identity import SampleIdentity
+from int8doctor.data.matching import short_names
 from int8doctor.data.pixels import image_axes, preprocess
+from int8doctor.data.resizing import Size, fitted, placement
 from int8doctor.errors import InputError
-from int8doctor.files import open_input
 from int8doctor.records.preprocessing import PRESETS
 from int8doctor.records.samples import InputSpec, Preprocessing, SampleProblem
 from int8doctor.wording import counted, listed
 
-_CROP_SHARE = 0.875
-_LETTERBOX_GREY = 114
 _STRIDE = 32
 _LONGEST_DYNAMIC_SIDE = 960
-
-Size = tuple[int, int]
-"""Width and height, in Pillow's order."""
 
 
 class ImageSource:
@@ -31,6 +28,8 @@ class ImageSource:
     ) -> None:
         self._spec = _image_input(batching)
         self._files = files
+        self._names = short_names(files)
+        self._image_sizes = np.zeros((len(files), 2), np.int32)
         self._resize = settings.resize
         declared = declared_preprocessing(settings)
         chosen = declared or fallback or PRESETS["unit"]
@@ -42,17 +41,21 @@ class ImageSource:
         channels, height, width = image_axes(self._spec)
         self._mode = "RGB" if channels == 3 else "L"
         if not (width and height):
-            width, height = _dynamic_size(_decode(files[0], self._mode).size, width, height)
+            width, height = _dynamic_size(decode(files[0], self._mode).size, width, height)
         self._size = (width, height)
         refuse_huge_batch(batching.size * channels * height * width)
 
     def read(self, index: int) -> dict[str, Array]:
-        image = _decode(self._files[index], self._mode)
-        # An image of the right size was most likely prepared for this model, so no default applies to it.
-        if self._resize or image.size != self._size:
-            image = _RESIZERS[self._resize or "crop"](image, self._size)
-        pixels = np.atleast_3d(np.asarray(image))
+        image = decode(self._files[index], self._mode)
+        self._image_sizes[index] = image.size
+        pixels = np.atleast_3d(np.asarray(fitted(image, placement(image.size, self._size, self._resize))))
         return {self._spec.name: preprocess(pixels, self._spec, self._preprocessing)}
+
+    def identify(self, index: int) -> SampleIdentity:
+        """Decodes nothing for an image that has been read."""
+        width, height = self._image_sizes[index].tolist()
+        size = (width, height) if width and height else decode(self._files[index], self._mode).size
+        return SampleIdentity(index, self._names[index], placement(size, self._size, self._resize))
 
     def describe(self, count: int) -> str:
         return f"{counted(count, 'image')}, {self._preprocessing.description}, {self._resize or 'crop'}"
@@ -95,43 +98,3 @@ def _dynamic_size(first: Size, width: int | None, height: int | None) -> Size:
         min(max(round(side * scale / _STRIDE), 1) * _STRIDE, _LONGEST_DYNAMIC_SIDE) for side in first
     )
     return width or free_width, height or free_height
-
-
-def _decode(path: Path, mode: str) -> Image.Image:
-    with open_input(path, "image") as stream:
-        try:
-            image: Image.Image = Image.open(stream)
-            image.load()
-            if image.getexif():
-                image = ImageOps.exif_transpose(image) or image
-            if image.mode.startswith("I"):  # Pillow would clip 16-bit values at 255
-                image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-            elif image.mode == "P":
-                image = image.convert("RGBA")
-            return image if image.mode == mode else image.convert(mode)
-        except Image.DecompressionBombError as error:
-            raise InputError(f"the image {path.name} has too many pixels; scale it down") from error
-        except (OSError, ValueError, SyntaxError, EOFError) as error:
-            raise InputError(f"{path.name} is truncated or is not an image; replace or remove it") from error
-
-
-def _stretch(image: Image.Image, size: Size) -> Image.Image:
-    return image if image.size == size else image.resize(size, Image.Resampling.BILINEAR)
-
-
-def _crop(image: Image.Image, size: Size) -> Image.Image:
-    scale = max(round(wanted / _CROP_SHARE) / side for wanted, side in zip(size, image.size, strict=True))
-    image = _stretch(image, (round(image.width * scale), round(image.height * scale)))
-    left, top = (image.width - size[0]) // 2, (image.height - size[1]) // 2
-    return image.crop((left, top, left + size[0], top + size[1]))
-
-
-def _letterbox(image: Image.Image, size: Size) -> Image.Image:
-    scale = min(size[0] / image.width, size[1] / image.height)
-    image = _stretch(image, (max(round(image.width * scale), 1), max(round(image.height * scale), 1)))
-    canvas = Image.new(image.mode, size, (_LETTERBOX_GREY,) * len(image.getbands()))
-    canvas.paste(image, ((size[0] - image.width) // 2, (size[1] - image.height) // 2))
-    return canvas
-
-
-_RESIZERS = {"crop": _crop, "stretch": _stretch, "letterbox": _letterbox}

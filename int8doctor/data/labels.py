@@ -1,25 +1,79 @@
-"""One class index for each sample."""
+"""Recognising what --labels points to, and reading one class index for each sample."""
 
-import os
-import unicodedata
-from collections import defaultdict
+import re
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
 from int8doctor.data.batching import Array
+from int8doctor.data.coco import read_coco
 from int8doctor.data.label_table import LabelRow, counts_rows, read_label_table
+from int8doctor.data.listing import folder_files, in_counting_order
+from int8doctor.data.matching import match_images, require_all
 from int8doctor.data.stored import NPY_MAGIC, ZIP_MAGIC, Spill, open_npy
+from int8doctor.data.truth import Truth
+from int8doctor.data.yolo import is_yaml, read_data_yaml, yolo_boxes
 from int8doctor.errors import InputError
-from int8doctor.files import open_input
+from int8doctor.files import open_input, read_text
 from int8doctor.wording import counted
 
-Parts = tuple[str, ...]
+_CLASS_LISTS = ("classes.txt", "obj.names", "class_names.txt")
+_MASK_ENDING = re.compile(r"[-_.](?:mask|label|seg|gt)$", re.IGNORECASE)
 
 
-def load_labels(path: Path, used: int, available: int | None, images: Sequence[Path] = ()) -> Array:
+def load_truth(path: Path | None, used: int, available: int | None, images: Sequence[Path] = ()) -> Truth:
     """Labels for the first `used` of `available` samples, a number that is None when it is unknown."""
+    if path is None:
+        return Truth()
+    if path.is_dir():
+        return _from_folder(path, used, available, images[:used])
+    if not (is_yaml(path) or path.suffix.lower() == ".json"):
+        return Truth(classes=_classes(path, used, available, images))
+    if not images:
+        raise _needs_images(path)
+    return Truth(boxes=(read_data_yaml if is_yaml(path) else read_coco)(path, images[:used]))
+
+
+def _needs_images(path: Path) -> InputError:
+    return InputError(f"the boxes in {path.name} go with images by their names; pass the images as --data, not arrays")
+
+
+def _from_folder(folder: Path, used: int, available: int | None, images: Sequence[Path]) -> Truth:
+    from int8doctor.data.masks import mask_labels
+
+    origin = f"the folder {folder.resolve().name}"
+    own = {image.absolute() for image in images}
+    files = [file for file in folder_files(folder) if file.absolute() not in own]
+    texts, masks = (
+        [(file.relative_to(folder).with_suffix("").as_posix(), file) for file in files if file.suffix.lower() == suffix]
+        for suffix in (".txt", ".png")
+    )
+    names = _class_names(folder)
+    if not (texts or masks):
+        raise InputError(f"{origin} holds no labels; pass a folder of YOLO .txt files or of PNG masks")
+    if not images:
+        if not masks:
+            raise _needs_images(folder)
+        _check_count(origin, len(masks), used, available)
+        return Truth(masks=mask_labels(in_counting_order([file for _, file in masks])[:used], names))
+    label_files = match_images(texts, images, origin)
+    if any(label_files) or not masks:
+        return Truth(boxes=yolo_boxes(label_files, names, origin))
+    exact = match_images(masks, images, origin)
+    marked = match_images(((_MASK_ENDING.sub("", name), file) for name, file in masks), images, origin)
+    mask_files = [first or second for first, second in zip(exact, marked, strict=True)]
+    return Truth(masks=mask_labels(require_all(mask_files, images, origin, "a PNG mask"), names))
+
+
+def _class_names(folder: Path) -> dict[int, str]:
+    lists = (place / name for place in (folder, folder.resolve().parent) for name in _CLASS_LISTS)
+    file = next(filter(Path.is_file, lists), None)
+    lines = read_text(file, "class list", may_be_empty=True).splitlines() if file else []
+    return dict(enumerate(filter(None, map(str.strip, lines))))
+
+
+def _classes(path: Path, used: int, available: int | None, images: Sequence[Path]) -> Array:
     with open_input(path, "label file") as stream:
         start = stream.read(len(NPY_MAGIC))
     if start.startswith(ZIP_MAGIC + b"\x03"):
@@ -29,14 +83,19 @@ def load_labels(path: Path, used: int, available: int | None, images: Sequence[P
     else:
         rows = read_label_table(path)
         if images and _names_images(rows, images):
-            return np.array(_by_file(rows, images[:used], path.name), np.int64)
+            matches = match_images(((row.file or "", row.label) for row in rows), images[:used], path.name)
+            return np.array(require_all(matches, images[:used], path.name, "a row"), np.int64)
         labels = np.array([row.label for row in rows], np.int64)
-    if len(labels) < used or (available is not None and len(labels) not in (used, available)):
+    _check_count(path.name, len(labels), used, available)
+    return labels[:used]
+
+
+def _check_count(origin: str, count: int, used: int, available: int | None) -> None:
+    if count < used or (available is not None and count not in (used, available)):
         raise InputError(
-            f"{path.name} holds {counted(len(labels), 'label')} for {counted(available or used, 'sample')}; "
+            f"{origin} holds {counted(count, 'label')} for {counted(available or used, 'sample')}; "
             "give one label for each sample, in the same order"
         )
-    return labels[:used]
 
 
 def _from_npy(path: Path) -> Array:
@@ -57,47 +116,3 @@ def _names_images(rows: Sequence[LabelRow], images: Sequence[Path]) -> bool:
         return False
     names = [row.file or "" for row in rows]
     return not counts_rows(names) or {image.stem for image in images} <= set(names)
-
-
-def _parts(path: str) -> Parts:
-    # macOS stores accented names decomposed, while editors write them composed.
-    parts = PurePosixPath(unicodedata.normalize("NFC", path).replace("\\", "/")).parts
-    return tuple(part for part in parts if part != "..")
-
-
-def _by_file(rows: Sequence[LabelRow], images: Sequence[Path], file: str) -> list[int]:
-    """A row names an image by the end of its path, with or without the extension."""
-    by_name: dict[str, list[tuple[Parts, int]]] = defaultdict(list)
-    for row in rows:
-        if parts := _parts(row.file or ""):
-            by_name[parts[-1]].append((parts, row.label))
-    paths = [_parts(image.absolute().as_posix()) for image in images]
-    common = len(os.path.commonprefix([path[:-1] for path in paths]))  # noqa: RUF071 - compares whole parts
-    owners: dict[Parts, Parts] = {}
-    labels = []
-    for image, path in zip(images, paths, strict=True):
-        shown = "/".join(path[common:])
-        candidates = by_name.get(path[-1]) or by_name.get(_parts(image.stem)[-1], [])
-        matches = _closest(candidates, path, len(path) - common)
-        if not matches:
-            raise InputError(f"{file} has no label for {shown}; add a row for it, or remove the image")
-        if len({label for _, label in matches}) > 1 or owners.setdefault(matches[0][0], path) != path:
-            raise InputError(f"{file} is ambiguous about {shown}; give each image one row, with its folder in the name")
-        labels.append(matches[0][1])
-    return labels
-
-
-def _closest(rows: Sequence[tuple[Parts, int]], path: Parts, own_parts: int) -> list[tuple[Parts, int]]:
-    """The rows whose folders agree with the path for longest.
-
-    Folders above the last `own_parts` are common to all images, and may differ on the labeller's machine.
-    """
-
-    def agreement(parts: Parts) -> int:
-        pairs = zip(parts[-2::-1], path[-2::-1], strict=False)
-        shared = next((n for n, (a, b) in enumerate(pairs) if a != b), min(len(parts), len(path)) - 1) + 1
-        return shared if shared >= min(len(parts), own_parts) else 0
-
-    scores = [agreement(parts) for parts, _ in rows]
-    best = max(scores, default=0)
-    return [row for row, score in zip(rows, scores, strict=True) if score and score == best]

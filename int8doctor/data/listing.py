@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from int8doctor.errors import InputError
@@ -24,6 +24,11 @@ def folder_files(folder: Path) -> list[Path]:
         return list(_walk(folder, frozenset()))
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}; check the path") from error
+
+
+def in_counting_order(files: Iterable[Path]) -> list[Path]:
+    """Files are often numbered without padding, and 2 must come before 10."""
+    return sorted(files, key=lambda file: re.sub(r"[0-9]+", lambda n: n[0].zfill(20), str(file)))
 
 
 def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:

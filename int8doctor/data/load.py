@@ -6,15 +6,15 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from int8doctor.config import Settings
+from int8doctor.config import Settings, split_function
 from int8doctor.data.arrays import ArraySource, InputArrays, match_keys
 from int8doctor.data.batching import Batching
-from int8doctor.data.declared import split_data_path
-from int8doctor.data.labels import load_labels
-from int8doctor.data.listing import folder_files, is_image, listed_images
+from int8doctor.data.labels import load_truth
+from int8doctor.data.listing import folder_files, in_counting_order, is_image, listed_images
 from int8doctor.data.polygraphy_inputs import json_groups, script_groups
 from int8doctor.data.samples import Samples
 from int8doctor.data.stored import NPY_MAGIC, ZIP_MAGIC, Spill, open_npy, open_npz
+from int8doctor.data.yolo import is_yaml, validation_images
 from int8doctor.errors import InputError
 from int8doctor.files import open_input
 from int8doctor.records.samples import InputSpec, Preprocessing
@@ -36,7 +36,7 @@ def load_samples(inputs: Sequence[InputSpec], settings: Settings, fallback: Prep
     if settings.data is None:
         raise InputError(f"no samples were given with --data; {_FORMATS}")
     batching = Batching.of(inputs)
-    path, function = split_data_path(settings.data)
+    path, function = split_function(settings.data)
     if path.is_dir():
         files = folder_files(path)
         if images := [file for file in files if is_image(file)]:
@@ -46,6 +46,8 @@ def load_samples(inputs: Sequence[InputSpec], settings: Settings, fallback: Prep
     elif path.suffix == ".py":
         groups = script_groups(path, function or "load_data", inputs, Spill())
         samples = _array_samples(batching, path, groups, settings)
+    elif is_yaml(path):
+        samples = _image_samples(batching, validation_images(path), settings, fallback)
     elif (kind := _kind(path)) in ("image", "list"):
         images = [path] if kind == "image" else listed_images(path)
         samples = _image_samples(batching, images, settings, fallback)
@@ -66,8 +68,7 @@ def _kind(path: Path) -> str:
 def _array_files(folder: Path, files: Sequence[Path]) -> list[Path]:
     for suffixes in ((".npy", ".npz"), (".json",)):
         if found := [file for file in files if file.suffix.lower() in suffixes]:
-            # Iterations are numbered without padding, so 2 must come before 10.
-            return sorted(found, key=lambda file: re.sub(r"[0-9]+", lambda n: n[0].zfill(20), str(file)))
+            return in_counting_order(found)
     raise InputError(f"the folder {folder.name or folder} holds no images or arrays; {_FORMATS}")
 
 
@@ -106,7 +107,7 @@ def _array_samples(
         count,
         kind="user",
         describe=lambda shown: f"{counted(shown, 'sample')}, fed as given",
-        labels=load_labels(settings.labels, count, source.count if whole else None) if settings.labels else None,
+        truth=load_truth(settings.labels, count, source.count if whole else None),
         problems=source.problems(),
     )
 
@@ -125,6 +126,7 @@ def _image_samples(
         kind="user",
         describe=source.describe,
         from_images=True,
-        labels=load_labels(settings.labels, count, len(files), files) if settings.labels else None,
+        identify=source.identify,
+        truth=load_truth(settings.labels, count, len(files), files),
         problems=source.problems(),
     )

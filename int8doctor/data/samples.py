@@ -8,6 +8,7 @@ from typing import Literal
 from int8doctor.data.batching import Array, Batching
 from int8doctor.data.identity import SampleIdentity
 from int8doctor.data.screening import Screening
+from int8doctor.data.truth import Truth
 from int8doctor.records.samples import SampleProblem
 
 SampleReader = Callable[[int], Mapping[str, Array]]
@@ -37,18 +38,21 @@ class Samples:
         describe: Callable[[int], str],
         identify: Callable[[int], SampleIdentity] = SampleIdentity,
         from_images: bool = False,
-        labels: Array | None = None,
+        truth: Truth | None = None,
         problems: Sequence[SampleProblem] = (),
     ) -> None:
         self.kind = kind
         self.from_images = from_images
-        self.labels = labels
+        truth = truth or Truth()
+        self.labels = truth.classes
         """One class index for each sample of the original set."""
+        self.boxes = truth.boxes
+        self.masks = truth.masks
+        self.identity = identify
         self._batching = batching
         self._read = read
         self._total = count
         self._describe = describe
-        self._identify = identify
         self._known_problems = tuple(problems)
         self._screening = Screening(batching, count) if kind == "user" else None
         self._starts: Sequence[int] = range(0, count, batching.size)
@@ -56,6 +60,10 @@ class Samples:
     @property
     def batch_size(self) -> int:
         return self._batching.size
+
+    @property
+    def labelled(self) -> bool:
+        return any(truth is not None for truth in (self.labels, self.boxes, self.masks))
 
     @property
     def count(self) -> int:
@@ -82,7 +90,7 @@ class Samples:
             spec.name: self._batching.stack(spec, [sample[spec.name] for sample in samples])
             for spec in self._batching.inputs
         }
-        return Batch(feed, start, len(samples), tuple(map(self._identify, range(start, start + len(samples)))))
+        return Batch(feed, start, len(samples), tuple(map(self.identity, range(start, start + len(samples)))))
 
     def subset(self, batch_indices: Sequence[int]) -> "Samples":
         """These batches, in this order. Labels and problems stay those of the original set."""
