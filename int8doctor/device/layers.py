@@ -30,6 +30,11 @@ def precision_of(type_text: str) -> Precision:
     return next((_TYPE_WORDS[word] for word in words if word in _TYPE_WORDS), "other")
 
 
+def metadata_nodes(metadata: str) -> list[str]:
+    """The ONNX nodes behind a layer."""
+    return _METADATA_NODE.findall(metadata)
+
+
 def engine_layer(
     name: str,
     kind: str = "",
@@ -79,7 +84,7 @@ def _fused_nodes(name: str, metadata: str) -> tuple[str, ...]:
     # A reshape that TensorRT adds around a Gemm carries the Gemm's name, but none of its work.
     helpers = {part: match[1] for part in parts if (match := _RESHAPE_HELPER.match(part))}
     parts = [part for part in parts if part not in helpers and not part.startswith(("__my", "_gemm_mha"))]
-    recorded = [node for node in _METADATA_NODE.findall(metadata) if node not in helpers.values()]
+    recorded = [node for node in metadata_nodes(metadata) if node not in helpers.values()]
     # Splitting cuts up a node whose own name holds a separator; the metadata has it whole.
     fragments = {piece for node in recorded for piece in _split_fusion(node)}
     return tuple(dict.fromkeys([*recorded, *(part for part in parts if part not in fragments)]))
