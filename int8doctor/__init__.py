@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from int8doctor.api.calibrate import calibrate
     from int8doctor.api.convert import convert
     from int8doctor.api.diff import diff
+    from int8doctor.api.export_inputs import export_inputs
     from int8doctor.api.fix import fix
     from int8doctor.api.inspect import inspect
     from int8doctor.api.render import render
@@ -35,6 +36,7 @@ __all__ = [
     "calibrate",
     "convert",
     "diff",
+    "export_inputs",
     "fix",
     "inspect",
     "load_report",
@@ -47,6 +49,7 @@ _FUNCTIONS = {
     "calibrate": "api.calibrate",
     "convert": "api.convert",
     "diff": "api.diff",
+    "export_inputs": "api.export_inputs",
     "fix": "api.fix",
     "inspect": "api.inspect",
     "load_report": "report.json",

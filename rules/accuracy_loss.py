@@ -1,8 +1,7 @@
 from collections.abc import Iterator
 
 from int8doctor import Evidence, Finding, NotChecked, Rule
-from int8doctor.records.comparison import Comparison, OutputScore
-from int8doctor.wording import counted, percent, score_text
+from int8doctor.rulekit import Comparison, OutputScore, counted, percent, score_text
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
@@ -79,6 +78,7 @@ RULE = Rule(
     needs=("comparison",),
     check=check,
     rank=45,
+    noted_by_cause=True,
     stands_alone=stands_alone,
     thresholds={"deepest_entropy_cut": 18},
     detects="An output whose task score is under its threshold: an error when the whole 95% interval is, a warning "

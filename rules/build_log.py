@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from int8doctor import Evidence, Finding, Rule
-from int8doctor.records.device import BuildLog
-from int8doctor.records.report import Severity
-from int8doctor.wording import listed
+from int8doctor.rulekit import BuildLog, Severity, listed
 
 
 class Diagnosis(NamedTuple):

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from int8doctor import Evidence, Finding, Rule
-from int8doctor.records.device import BuildLog, LogEvent
-from int8doctor.records.report import Severity
+from int8doctor.rulekit import BuildLog, LogEvent, Severity
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:

@@ -1,9 +1,7 @@
 from collections.abc import Iterator
 
 from int8doctor import Evidence, Finding, NotChecked, Rule
-from int8doctor.records.model import ModelFacts
-from int8doctor.records.scales import ScaleTable
-from int8doctor.wording import counted, listed
+from int8doctor.rulekit import ModelFacts, ScaleTable, counted, listed
 
 _HELP = "calibrate this very ONNX file: `int8doctor calibrate MODEL --data SAMPLES -o CACHE` needs no GPU"
 

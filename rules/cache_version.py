@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from int8doctor import Evidence, Finding, Rule
-from int8doctor.records.scales import TRTEXEC_ALGORITHM, ScaleTable, Version, cache_header, dotted
+from int8doctor.rulekit import TRTEXEC_ALGORITHM, ScaleTable, Version, cache_header, dotted
 
 CALIBRATORS = {
     "MinMaxCalibration": "IInt8MinMaxCalibrator",

@@ -1,8 +1,7 @@
 from collections.abc import Iterator
 
 from int8doctor import Evidence, Finding, NotChecked, Rule
-from int8doctor.records.scales import is_absurd, usable
-from int8doctor.wording import number
+from int8doctor.rulekit import is_absurd, number, usable
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:

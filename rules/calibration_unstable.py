@@ -1,8 +1,7 @@
 from collections.abc import Iterator, Sequence
 
 from int8doctor import Evidence, Finding, NotChecked, Rule
-from int8doctor.records.rule import RangeSpread
-from int8doctor.wording import counted, number
+from int8doctor.rulekit import RangeSpread, counted, number
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:

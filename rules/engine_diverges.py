@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from int8doctor import Evidence, Finding, NotChecked, Rule
-from int8doctor.records.device import (
+from int8doctor.rulekit import (
     ENGINE_MARGIN_DB,
     FLOAT_FLOOR_DB,
     DeviceRun,
     TensorAgreement,
+    counted,
     unexplained_db,
 )
-from int8doctor.wording import counted
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from int8doctor import Evidence, Finding, NotChecked, Rule
-from int8doctor.records.device import Engine, EngineLayer, Precision
-from int8doctor.records.model import ModelFacts
-from int8doctor.wording import counted, listed, percent
+from int8doctor.rulekit import Engine, EngineLayer, ModelFacts, Precision, counted, listed, percent
 
 LABELS: dict[Precision, str] = {"int8": "INT8", "fp16": "FP16", "fp32": "FP32", "other": "other types"}
 

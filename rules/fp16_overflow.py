@@ -1,9 +1,9 @@
 from collections.abc import Iterator
 
 from int8doctor import Evidence, Finding, Rule
-from int8doctor.records.consequence import is_mask
-from int8doctor.records.scales import FP16_MAX, is_absurd
-from int8doctor.wording import counted, listed, number
+from int8doctor.rulekit import FP16_MAX, counted, is_absurd, listed, number
+
+from ._bad_entries import is_mask
 
 _HELP = "keep these layers in FP32, not FP16, wherever they leave INT8; `int8doctor fix` does"
 

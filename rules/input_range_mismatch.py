@@ -1,9 +1,7 @@
 from collections.abc import Iterator
 
 from int8doctor import Evidence, Finding, NotChecked, Rule
-from int8doctor.records.preprocessing import implied_by
-from int8doctor.records.scales import usable
-from int8doctor.wording import number
+from int8doctor.rulekit import implied_by, number, usable
 
 _HELP = (
     "give the calibrator exactly the preprocessing that inference uses, delete the cache and calibrate again; "

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from int8doctor import Evidence, Finding, Rule
-from int8doctor.wording import percent
+from int8doctor.rulekit import percent
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:

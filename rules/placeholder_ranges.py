@@ -2,8 +2,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from int8doctor import Evidence, Finding, Rule
-from int8doctor.records.scales import usable
-from int8doctor.wording import number
+from int8doctor.rulekit import number, usable
 
 _HELP = (
     "calibrate on real samples (`int8doctor calibrate` needs no GPU) and build with `--calib=FILE`, "

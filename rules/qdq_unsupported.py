@@ -1,9 +1,7 @@
 from collections.abc import Iterator
 
 from int8doctor import Evidence, Finding, Rule
-from int8doctor.records.device import Target
-from int8doctor.records.model import QdqProblem
-from int8doctor.wording import counted, listed
+from int8doctor.rulekit import QdqProblem, Target, counted, listed
 
 _DESCRIPTIONS = {
     "operator": "dynamic or integer operators",

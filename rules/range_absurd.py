@@ -1,9 +1,9 @@
 from collections.abc import Iterator
 
 from int8doctor import Evidence, Finding, Rule
-from int8doctor.records.consequence import grade
-from int8doctor.records.scales import is_absurd, usable
-from int8doctor.wording import counted, listed, number
+from int8doctor.rulekit import counted, is_absurd, listed, number, usable
+
+from ._bad_entries import grade
 
 _AT_MOST_ONE = ("Sigmoid", "HardSigmoid", "Tanh", "Softmax")
 _NO_LARGER = ("Relu", "LeakyRelu", "Clip", "MaxPool", "Reshape", "Transpose", "Flatten", "Resize")

@@ -1,8 +1,7 @@
 from collections.abc import Iterator
 
 from int8doctor import Evidence, Finding, NotChecked, Rule
-from int8doctor.records.model import ModelFacts
-from int8doctor.wording import counted, listed, percent
+from int8doctor.rulekit import ModelFacts, counted, listed, percent
 
 _HELP = "delete the cache and calibrate this very model again; `int8doctor calibrate` needs no GPU"
 _HARMLESS_NAMES = ("[Constant]", "[Shuffle]", "[Softmax]", "[Shape]", "[TopK]", "[Identity]", "ONNXTRT_")

@@ -2,8 +2,9 @@ import math
 from collections.abc import Iterator
 
 from int8doctor import Evidence, Finding, Rule
-from int8doctor.records.consequence import grade
-from int8doctor.wording import counted, listed
+from int8doctor.rulekit import counted, listed
+
+from ._bad_entries import grade
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:

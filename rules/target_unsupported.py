@@ -4,10 +4,7 @@ import math
 from collections.abc import Iterator
 
 from int8doctor import Evidence, Finding, Rule
-from int8doctor.records.device import BuildLog, Target
-from int8doctor.records.model import ModelFacts
-from int8doctor.records.scales import STEPS, ScaleTable, usable
-from int8doctor.wording import counted, listed, number
+from int8doctor.rulekit import STEPS, BuildLog, ModelFacts, ScaleTable, Target, counted, listed, number, usable
 
 # Below each compute capability: the first release without it, and the last line that has it.
 DROPPED = (((6, 0), (8, 6), "8.5"), ((7, 0), (10, 0), "8.6"), ((7, 1), (10, 5), "10.4"))

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from int8doctor import Evidence, Finding, Rule
-from int8doctor.wording import counted, listed, number
+from int8doctor.rulekit import counted, listed, number
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:

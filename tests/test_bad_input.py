@@ -7,7 +7,7 @@ from commands import edited_model, refusal, run
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-import int8doctor.api.measuring
+import int8doctor.diagnose.measurement
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_an_interrupt_leaves_no_report(digits, tmp_path, monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(int8doctor.api.measuring, "compare_layers", interrupt)
+    monkeypatch.setattr(int8doctor.diagnose.measurement, "compare_layers", interrupt)
     assert "interrupted" in refusal("inspect", digits.model, digits.healthy, "--json", tmp_path / "r.json")
     assert list(tmp_path.iterdir()) == []
 

@@ -20,7 +20,17 @@ def python(*arguments, **options):
 
 
 def test_the_public_names_are_these():
-    functions = {"calibrate", "convert", "diff", "fix", "inspect", "load_report", "load_settings", "render"}
+    functions = {
+        "calibrate",
+        "convert",
+        "diff",
+        "export_inputs",
+        "fix",
+        "inspect",
+        "load_report",
+        "load_settings",
+        "render",
+    }
     classes = {"Evidence", "Finding", "InputError", "Int8DoctorError", "NotChecked", "Report", "Rule", "Settings"}
     assert set(int8doctor.__all__) == functions | classes | {"__version__"}
     assert all(callable(getattr(int8doctor, name)) for name in functions | classes)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from int8doctor.api.preparing import prepare, protect_inputs, require_data, sample_notes
+from int8doctor.api.loading import prepare, protect_inputs, require_data, sample_notes
 from int8doctor.config import Settings, checked
 from int8doctor.deploy.headers import header_for
 from int8doctor.deploy.target import resolve_target
@@ -25,23 +25,25 @@ def calibrate(
     require_data(settings, "calibrate")
     protect_inputs([output], [model], settings)
     header, notes = header_for(resolve_target(settings, None))
-    bench = prepare(model, None, settings, progress)
-    if bench.subject.quantized:
+    evaluator = prepare(model, None, settings, progress)
+    if evaluator.reference.model.quantized:
         raise InputError(f"{model.name} is already quantized, so TensorRT would ignore a cache; use `fix`")
-    binned = () if settings.method == "minmax" else set(bench.layout.activations())
-    distributions = gather(bench, range(len(bench.samples)), binned)
+    binned = () if settings.method == "minmax" else set(evaluator.reference.layout.activations())
+    distributions = gather(evaluator, range(len(evaluator.samples)), binned)
     ranges = {name: choose_range(d, settings.method, settings.percentile) for name, d in distributions.items()}
-    share_through_pools(bench.layout.network, ranges)
+    share_through_pools(evaluator.reference.layout.network, ranges)
     write_output(output, format_cache({name: size / STEPS for name, size in ranges.items()}, header))
 
     if silent := [name for name, distribution in distributions.items() if distribution.top == 0]:
         notes.append(f"{counted(len(silent), 'tensor')} stayed all zero and got a range of 1: {listed(silent)}.")
-    if bench.left_out:
-        notes.append(f"There are no ranges past {listed(bench.left_out)}, so those layers will run in float.")
+    if evaluator.reference.left_out:
+        notes.append(
+            f"There are no ranges past {listed(evaluator.reference.left_out)}, so those layers will run in float."
+        )
     return Calibration(
         method=settings.method,
         header=header,
-        samples=bench.samples.count,
+        samples=evaluator.samples.count,
         ranges=ranges,
-        notes=(*notes, *sample_notes(bench)),
+        notes=(*notes, *sample_notes(evaluator)),
     )

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from int8doctor.api.preparing import prepare, protect_inputs
+from int8doctor.api.loading import prepare, protect_inputs
 from int8doctor.config import Settings, checked
 from int8doctor.errors import InputError
 from int8doctor.evaluate.conversion import write_qdq
@@ -31,23 +31,23 @@ def convert(
     model, scales, output, settings = Path(model), Path(scales), Path(output), checked(settings)
     protect_inputs([output], [model, scales], settings)
     table = read_scales(scales)
-    bench = prepare(model, table, settings, progress)
-    subject = bench.subject
-    _refuse_unfit(subject, model, scales)
+    evaluator = prepare(model, table, settings, progress)
+    loaded = evaluator.reference.model
+    _refuse_unfit(loaded, model, scales)
     sizes = {name: size for name, size in table.ranges().items() if usable(size)}
-    conversion = write_qdq(bench, subject.plan, sizes, output)
-    if missing := [layer.name for layer in missing_ranges(subject.layout, table)]:
+    conversion = write_qdq(evaluator, loaded.plan, sizes, output, settings.fp16)
+    if missing := [layer.name for layer in missing_ranges(loaded.layout, table)]:
         note = f"{counted(len(missing), 'layer')} stayed in float for want of ranges: {listed(missing)}."
         return structs.replace(conversion, notes=(note, *conversion.notes))
     return conversion
 
 
-def _refuse_unfit(subject: LoadedModel, model: Path, scales: Path) -> None:
-    if subject.quantized:
+def _refuse_unfit(loaded: LoadedModel, model: Path, scales: Path) -> None:
+    if loaded.quantized:
         raise InputError(f"{model.name} is already quantized; give the float model, or use `fix`")
-    if subject.scales_are_foreign:
+    if loaded.scales_are_foreign:
         raise InputError(f"{scales.name} belongs to another model or export; {_ADVICE}")
-    if not subject.plan.roundings:
+    if not loaded.plan.roundings:
         raise InputError(f"{scales.name} puts no layer of {model.name} in INT8; {_ADVICE}")
-    if bad := [rounding.tensor for rounding in subject.plan.roundings if not usable(rounding.quantizer.scale)]:
+    if bad := [rounding.tensor for rounding in loaded.plan.roundings if not usable(rounding.quantizer.scale)]:
         raise InputError(f"{scales.name} has zero, negative or non-finite scales on {listed(bad)}; {_ADVICE}")

@@ -48,9 +48,7 @@ def diff(
     )
     input_name = guess_input(old)
     if model:
-        from int8doctor.api.weighing import weigh
-
-        report, input_name = weigh(report, model, old, new, settings, progress)
+        report, input_name = _on_model(report, model, old, new, settings, progress)
     report = structs.replace(report, uniform_shift=uniform_shift(changes, shared, input_name))
     files = digests({"before": before, "after": after, "model": model}, settings)
     return structs.replace(
@@ -58,6 +56,27 @@ def diff(
         summary=_summary(report, old, new, input_name),
         provenance=provenance(words, files, settings, RUNNING_LIBRARIES if settings.data else ()),
     )
+
+
+def _on_model(
+    report: DiffReport, path: Path, old: ScaleTable, new: ScaleTable, settings: Settings, progress: Progress
+) -> tuple[DiffReport, str | None]:
+    """The report with rounded tensors first, and the model's main input."""
+    from int8doctor.quant.loaded import load_model
+    from int8doctor.quant.placement import place
+
+    model = load_model(path, old, settings)
+    if model.quantized:
+        raise InputError(f"{path.name} is already quantized, so scale files do not apply; give the float model")
+    plans = model.plan, place(model.layout, new)
+    changes = [structs.replace(c, rounded=any(c.tensor in plan.by_tensor for plan in plans)) for c in report.changed]
+    report = structs.replace(report, changed=tuple(sorted(changes, key=lambda change: not change.rounded)))
+    if settings.data:
+        from int8doctor.api.loading import evaluator_for
+        from int8doctor.diagnose.range_changes import ranked_by_impact
+
+        report = ranked_by_impact(report, evaluator_for(model, settings, progress), plans)
+    return report, model.main_input
 
 
 def _summary(report: DiffReport, old: ScaleTable, new: ScaleTable, input_name: str | None) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from msgspec import structs
 
-from int8doctor.api.preparing import prepare, protect_inputs, require_data, require_folder
+from int8doctor.api.loading import prepare, protect_inputs, require_data, require_folder
 from int8doctor.api.provenance import SAMPLE_OPTIONS, command_line, file_name
 from int8doctor.backends.input_shapes import ShapeSpan, shape_spans
 from int8doctor.backends.tensorrt import FIRST_STRONGLY_TYPED
@@ -21,10 +21,9 @@ from int8doctor.deploy.headers import header_for
 from int8doctor.deploy.target import resolve_target
 from int8doctor.diagnose.agreement import MARKS_PER_BUILD, evenly, markable
 from int8doctor.evaluate.conversion import write_qdq
-from int8doctor.evaluate.evaluator import Bench
+from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.files import atomic_output, write_output
 from int8doctor.graph.network import Array, Tensors
-from int8doctor.quant.plan import Plan
 from int8doctor.records.device import DeviceJob, Target
 from int8doctor.records.progress import Progress, no_progress
 from int8doctor.records.scales import FIRST_WITHOUT_CACHES
@@ -39,22 +38,30 @@ _MOST_BYTES = 256 << 20
 
 
 def export_inputs(
-    model: Path, scales: Path | None, out: Path, settings: Settings, *, progress: Progress = no_progress
+    model: Path | str,
+    scales: Path | str | None,
+    out: Path | str,
+    settings: Settings,
+    *,
+    progress: Progress = no_progress,
 ) -> DeviceJob:
-    settings = checked(settings)
+    """Write `settings.data`, and a script that runs it on a device, into the folder `out`."""
+    model, scales, out, settings = Path(model), Path(scales) if scales else None, Path(out), checked(settings)
     require_data(settings, "export-inputs")
     require_folder(out)
     names = (INPUTS, SCRIPT, CACHE, QDQ_MODEL, OUTPUTS, LOG, SCRATCH_CACHE)
     protect_inputs((out / name for name in names), [model, scales], settings)
     target = resolve_target(settings, None) or Target()
     capped = structs.replace(settings, max_samples=settings.max_samples or _MOST_SAMPLES)
-    bench = prepare(model, read_scales(scales) if scales else None, capped, progress)
-    network = bench.subject.layout.network
-    marks = list(dict.fromkeys([*network.outputs, *bench.outputs, *evenly(markable(bench), MARKS_PER_BUILD)]))
-    batches = range(len(bench.samples) if settings.max_samples else _affordable_batches(bench, marks))
+    evaluator = prepare(model, read_scales(scales) if scales else None, capped, progress)
+    network = evaluator.reference.model.layout.network
+    marks = list(
+        dict.fromkeys([*network.outputs, *evaluator.reference.outputs, *evenly(markable(evaluator), MARKS_PER_BUILD)])
+    )
+    batches = range(len(evaluator.samples) if settings.max_samples else _affordable_batches(evaluator, marks))
 
-    built, options, notes = _prepare_build(bench, model, target, out)
-    spans = shape_spans(network, _write_inputs(bench, batches, out / INPUTS, built == QDQ_MODEL))
+    built, options, notes = _prepare_build(evaluator, model, target, out)
+    spans = shape_spans(network, _write_inputs(evaluator, batches, out / INPUTS, built == QDQ_MODEL))
     run = [
         *("polygraphy", "run", _operand(built), "--model-type", "onnx", "--trt", *options),
         *(["--use-dla", "--allow-gpu-fallback"] if target.dla else []),
@@ -65,7 +72,7 @@ def export_inputs(
     # Polygraphy overwrites a cache that TensorRT rejects.
     copy = [f"cp {CACHE} {SCRATCH_CACHE}"] if SCRATCH_CACHE in options else []
     job = DeviceJob(
-        samples=bench.samples.subset(batches).count,
+        samples=evaluator.reference.count(batches),
         model=None if built == QDQ_MODEL else built,
         on_device=(*copy, shlex.join(run)),
         afterwards=_inspect_command(model, scales, out, settings),
@@ -75,42 +82,44 @@ def export_inputs(
     return job
 
 
-def _affordable_batches(bench: Bench, marks: Sequence[str]) -> int:
-    feed = bench.samples.batch(0).feed
-    results = bench.whole(Plan(), [name for name in marks if name in bench.layout.network.producer])(feed)
+def _affordable_batches(evaluator: Evaluator, marks: Sequence[str]) -> int:
+    feed = evaluator.samples.batch(0).feed
+    results = evaluator.run(
+        evaluator.reference.unquantized, [name for name in marks if name in evaluator.reference.layout.network.producer]
+    )(feed)
     size = sum(values.nbytes for values in (*feed.values(), *results.values()))
-    return min(len(bench.samples), max(1, _MOST_BYTES // max(size, 1)))
+    return min(len(evaluator.samples), max(1, _MOST_BYTES // max(size, 1)))
 
 
-def _prepare_build(bench: Bench, model: Path, target: Target, out: Path) -> tuple[str, list[str], list[str]]:
+def _prepare_build(evaluator: Evaluator, model: Path, target: Target, out: Path) -> tuple[str, list[str], list[str]]:
     """Write what the build reads. Returns the model's file name, Polygraphy's options, and notes."""
-    subject, version = bench.subject, target.trt_version
-    if subject.quantized:
+    loaded, version = evaluator.reference.model, target.trt_version
+    if loaded.quantized:
         typed = version is not None and version >= FIRST_STRONGLY_TYPED
         notes = [] if version else ["The command suits TensorRT 8 to 10; for 11, give --trt-version."]
         return file_name(model), ["--strongly-typed" if typed else "--int8"], notes
-    if subject.table is None:
+    if loaded.table is None:
         return file_name(model), [], ["There are no scales, so the engine is float; add --fp16 to test FP16."]
     if version and version >= FIRST_WITHOUT_CACHES:
-        write_qdq(bench, subject.plan, subject.table.ranges(), out / QDQ_MODEL)
+        write_qdq(evaluator, loaded.plan, loaded.table.ranges(), out / QDQ_MODEL)
         return QDQ_MODEL, ["--strongly-typed"], []
-    header, _ = header_for(target, subject.table)
-    write_output(out / CACHE, format_cache(subject.table.scales, header))
+    header, _ = header_for(target, loaded.table)
+    write_output(out / CACHE, format_cache(loaded.table.scales, header))
     unsure = f"The cache's header is {header}. Another TensorRT may reject it, so give --trt-version."
     return file_name(model), ["--int8", "--calibration-cache", SCRATCH_CACHE], [] if version else [unsure]
 
 
-def _write_inputs(bench: Bench, batches: Sequence[int], path: Path, converted: bool) -> list[Tensors]:
+def _write_inputs(evaluator: Evaluator, batches: Sequence[int], path: Path, converted: bool) -> list[Tensors]:
     """One batch at a time. Returns arrays that hold no memory and have the batches' shapes."""
     # Samples are FP32 whatever the file declares, and so are a converted model's inputs.
     declared = {
         value.name: onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-        for value in bench.subject.layout.network.shell.graph.input
+        for value in evaluator.reference.model.layout.network.shell.graph.input
         if not converted and value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
     }
     shapes: list[Tensors] = []
     with atomic_output(path) as stream:
-        for feed in bench.each(lambda batch: batch.feed, batches, "Writing the inputs"):
+        for feed in evaluator.each(lambda batch: batch.feed, batches, "Writing the inputs"):
             encoded = {name: _encoded(v.astype(declared.get(name, v.dtype))) for name, v in feed.items()}
             stream.write(f"{',' if shapes else '['}\n{json.dumps(encoded)}".encode())
             shapes.append({name: np.broadcast_to(0, values.shape) for name, values in feed.items()})

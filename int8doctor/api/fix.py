@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from int8doctor.api.on_device import confirm_on_engine
-from int8doctor.api.preparing import prepare, protect_inputs, require_data, require_folder, sample_notes
+from int8doctor.api.engines import confirm_on_engine
+from int8doctor.api.loading import prepare, protect_inputs, require_data, require_folder, sample_notes
 from int8doctor.api.provenance import RUNNING_LIBRARIES, digests, file_name, provenance
 from int8doctor.backends.tensorrt import require_tensorrt
 from int8doctor.config import Settings, checked
@@ -16,7 +16,7 @@ from int8doctor.deploy.target import resolve_target
 from int8doctor.device.log import read_log
 from int8doctor.errors import InputError
 from int8doctor.evaluate.conversion import write_qdq
-from int8doctor.evaluate.evaluator import Bench
+from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.files import write_output
 from int8doctor.metrics.scorer import against_goal
 from int8doctor.quant.loaded import LoadedModel
@@ -52,29 +52,27 @@ def fix(
     target = resolve_target(settings, read_log(settings.log) if settings.log else None)
     names = [CACHE, QDQ_MODEL, PLAN, *(recipe.filename for recipe in recipes(Fallback(), "", target))]
     protect_inputs((out / name for name in names), [model, scales], settings)
-    bench = prepare(model, read_scales(scales) if scales else None, settings, progress)
-    subject, layout = bench.subject, bench.subject.layout
-    _refuse_unfit(bench, model)
+    evaluator = prepare(model, read_scales(scales) if scales else None, settings, progress)
+    loaded, layout = evaluator.reference.model, evaluator.reference.model.layout
+    _refuse_unfit(evaluator, model)
 
-    held_out = range(min(_HOLD_OUT_EVERY, len(bench.samples)) - 1, len(bench.samples), _HOLD_OUT_EVERY)
-    cure = Cure(bench, [index for index in range(len(bench.samples)) if index not in held_out])
-    bench.release_segments()
-    bench.keep_outputs(held_out)
+    held_out = range(min(_HOLD_OUT_EVERY, len(evaluator.samples)) - 1, len(evaluator.samples), _HOLD_OUT_EVERY)
+    cure = Cure(evaluator, [index for index in range(len(evaluator.samples)) if index not in held_out], settings)
     best = cure.best
-    before = _held_out_scores(bench, cure, subject.plan, held_out) if subject.table else ()
-    after = _held_out_scores(bench, cure, best.plan, held_out)
+    before = _held_out_scores(evaluator, cure, loaded.plan, held_out) if loaded.table else ()
+    after = _held_out_scores(evaluator, cure, best.plan, held_out)
     weakest = best.scores[cure.goal.weakest(best)]
     met = cure.goal.is_met(best) and all(score.status != "fail" for score in after)
 
     fallback = fallback_of(layout, place(layout, as_table(best.ranges)), best.plan, cure.peaks, target)
-    header, notes = header_for(target, subject.table)
-    conversion = write_qdq(bench, best.plan, cure.peaks, out / QDQ_MODEL)
-    write_output(out / CACHE, format_cache(_repaired_scales(subject, best.ranges), header))
-    written_recipes = recipes(fallback, file_name(model), target, cache_route=not subject.quantized)
+    header, notes = header_for(target, loaded.table)
+    conversion = write_qdq(evaluator, best.plan, cure.peaks, out / QDQ_MODEL, settings.fp16)
+    write_output(out / CACHE, format_cache(_repaired_scales(loaded, best.ranges), header))
+    written_recipes = recipes(fallback, file_name(model), target, cache_route=not loaded.quantized)
     for recipe in written_recipes:
         write_output(out / recipe.filename, recipe.text)
 
-    changes = _changes(subject, best.ranges, best.plan)
+    changes = _changes(loaded, best.ranges, best.plan)
     goal = cure.goal.scores[weakest.key]
     words: list[str | Path] = ["fix", model, *filter(None, [scales]), "--out", out]
     report = FixReport(
@@ -83,10 +81,10 @@ def fix(
         metric=weakest.metric,
         goal=goal,
         choice_samples=cure.sample_count,
-        held_out_samples=bench.samples.subset(held_out).count,
+        held_out_samples=evaluator.reference.count(held_out),
         before=before,
         after=after,
-        int8_share_before=round(subject.plan.int8_share(layout.layers), 6),
+        int8_share_before=round(loaded.plan.int8_share(layout.layers), 6),
         int8_share=conversion.int8_share,
         ranges=changes,
         fallback=fallback,
@@ -94,7 +92,7 @@ def fix(
         trade_off=cure.trade_off(),
         recipes=written_recipes,
         written=(CACHE, QDQ_MODEL, PLAN, *(recipe.filename for recipe in written_recipes)),
-        notes=(*_notes(bench, fallback), *([] if subject.quantized else notes), *conversion.notes),
+        notes=(*_notes(evaluator, fallback, settings.fp16), *([] if loaded.quantized else notes), *conversion.notes),
         provenance=provenance(
             words, digests({"model": model, "scales": scales}, settings), settings, RUNNING_LIBRARIES
         ),
@@ -102,38 +100,40 @@ def fix(
     write_output(out / PLAN, to_json(report))  # now, so that a failed build leaves a whole simulated fix
     if settings.backend == "tensorrt":
         report = confirm_on_engine(
-            report, bench, held_out, model=model, cache=out / CACHE, qdq_model=out / QDQ_MODEL, target=target
+            report, evaluator, held_out, model=model, cache=out / CACHE, qdq_model=out / QDQ_MODEL, target=target
         )
         write_output(out / PLAN, to_json(report))
     return report
 
 
-def _refuse_unfit(bench: Bench, model: Path) -> None:
-    if any(problem.kind in ("operator", "activation-axis") for problem in bench.subject.qdq_problems):
+def _refuse_unfit(evaluator: Evaluator, model: Path) -> None:
+    if any(problem.kind in ("operator", "activation-axis") for problem in evaluator.reference.model.qdq_problems):
         raise InputError(f"{model.name} is quantized in a way that cannot be undone; give `fix` the float model")
-    if not any(group.macs for group in bench.layout.layers):
+    if not any(group.macs for group in evaluator.reference.layout.layers):
         raise InputError(f"{model.name} has no convolution or matrix multiply to run in INT8")
-    if len(bench.samples) < 2:
+    if len(evaluator.samples) < 2:
         raise InputError("`fix` chooses on some samples and checks on others, so one batch is too few; give more")
 
 
-def _held_out_scores(bench: Bench, cure: Cure, plan: Plan, batches: Sequence[int]) -> tuple[OutputScore, ...]:
-    scores = bench.scorer.scores(bench.evaluate(plan, batches, "Checking on held-out samples"))
+def _held_out_scores(evaluator: Evaluator, cure: Cure, plan: Plan, batches: Sequence[int]) -> tuple[OutputScore, ...]:
+    scores = evaluator.scorer.scores(
+        evaluator.evaluate(evaluator.reference.unquantized.with_plan(plan), batches, "Checking on held-out samples")
+    )
     return tuple(against_goal(score, cure.goal.scores.get(score.key, score.threshold)) for score in scores)
 
 
-def _repaired_scales(subject: LoadedModel, ranges: Ranges) -> dict[str, float]:
+def _repaired_scales(loaded: LoadedModel, ranges: Ranges) -> dict[str, float]:
     """Entries that we know nothing of stay, unless the whole file was another model's."""
-    table = None if subject.quantized or subject.scales_are_foreign else subject.table
+    table = None if loaded.quantized or loaded.scales_are_foreign else loaded.table
     return {**(table.scales if table else {}), **as_table(ranges).scales}
 
 
-def _changes(subject: LoadedModel, ranges: Ranges, plan: Plan) -> tuple[RangeChange, ...]:
+def _changes(loaded: LoadedModel, ranges: Ranges, plan: Plan) -> tuple[RangeChange, ...]:
     """Rounded tensors first, then by how far each range moved."""
     changes = []
     for name, choice in ranges.items():
-        old = subject.table.range(name) if subject.table else None
-        if choice.method != GIVEN and (name in plan.by_tensor or not subject.quantized):
+        old = loaded.table.range(name) if loaded.table else None
+        if choice.method != GIVEN and (name in plan.by_tensor or not loaded.quantized):
             changes.append(
                 RangeChange(name, old if old is not None and math.isfinite(old) else None, choice.range, choice.method)
             )
@@ -172,12 +172,14 @@ def _summary(
     )
 
 
-def _notes(bench: Bench, fallback: Fallback) -> list[str]:
-    notes = sample_notes(bench)
-    if bench.subject.scales_are_foreign:
+def _notes(evaluator: Evaluator, fallback: Fallback, fp16: bool) -> list[str]:
+    notes = sample_notes(evaluator)
+    if evaluator.reference.model.scales_are_foreign:
         notes.append("The given scales were another model's, so none of their entries was kept.")
-    if any(layer.precision == "fp16" for layer in fallback.layers) and not bench.settings.fp16:
+    if any(layer.precision == "fp16" for layer in fallback.layers) and not fp16:
         notes.append(f"A strongly typed build runs the float layers of {QDQ_MODEL} in FP32; --fp16 types them FP16.")
-    if bench.left_out:
-        notes.append(f"Scores are for what goes into {listed(bench.left_out)}; the layers past it were not checked.")
+    if evaluator.reference.left_out:
+        notes.append(
+            f"Scores are for what goes into {listed(evaluator.reference.left_out)}; the layers past it were not checked."
+        )
     return notes

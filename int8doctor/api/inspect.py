@@ -1,29 +1,39 @@
-"""`inspect`: gather the evidence, run the rules and decide."""
+"""`inspect`: load, measure, check, suggest and report.
 
+Each step imports its libraries when it is reached, since a cache alone needs no numpy, and --static no onnxruntime.
+"""
+
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
 from int8doctor.api.provenance import RUNNING_LIBRARIES, digests, provenance
 from int8doctor.checks.gate import changes_since, failures
 from int8doctor.checks.loader import load_rules
-from int8doctor.checks.runner import check_ignores, run_rules
+from int8doctor.checks.runner import check_ignores, range_fault, run_rules
 from int8doctor.config import Settings, checked
 from int8doctor.data.declared import declared_preprocessing
 from int8doctor.deploy.target import resolve_target
 from int8doctor.device.layer_info import read_layer_info
 from int8doctor.device.log import read_log
-from int8doctor.diagnose.examination import Examination
 from int8doctor.errors import InputError
 from int8doctor.files import open_input
 from int8doctor.records.preprocessing import implied_by
 from int8doctor.records.progress import Progress, no_progress
-from int8doctor.records.report import Report, ScaleSummary
-from int8doctor.records.rule import Evidence
+from int8doctor.records.report import Report, ScaleSummary, Skipped, Suggestion
+from int8doctor.records.rule import Evidence, Rule
 from int8doctor.records.scales import ScaleTable, reported, usable
 from int8doctor.report.json import load_report
 from int8doctor.scales import guess_input, read_scales
+
+if TYPE_CHECKING:
+    from int8doctor.diagnose.measurement import Measurement
+    from int8doctor.evaluate.evaluator import Evaluator
+    from int8doctor.quant.loaded import LoadedModel
 
 _MODEL_SUFFIXES = (".onnx", ".engine", ".plan", ".trt", ".etlt", ".tlt", ".pt", ".pth")
 
@@ -43,20 +53,32 @@ def inspect(
     baseline = _read_baseline(settings.baseline) if settings.baseline else None
     model_path, scales_path, table = _sort_out(Path(model) if model else None, Path(scales) if scales else None)
     evidence = _from_files(table, settings)
+    evaluator, measurement, why_not_compared = None, None, "no model was given"
     with ThreadPoolExecutor(1) as aside:  # a core is idle while the libraries load
         files = aside.submit(digests, {"model": model_path, "scales": scales_path}, settings)
-        examination = _examine(model_path, scales_path, evidence, settings, progress)
-    evidence = examination.evidence
-    outcome = run_rules(rules, evidence, examination.absent, settings.ignore)
+        if model_path is None:
+            evidence = _without_model(evidence, settings)
+        else:
+            loaded, evidence = _load(model_path, evidence, settings)
+            evaluator, why_not_compared = _evaluator(loaded, settings, progress)
+    if evaluator and model_path:
+        measurement, evidence = _measure(evaluator, model_path, evidence, rules, settings)
+        why_not_compared = measurement.why_not_compared
+    outcome = run_rules(rules, evidence, why_not_compared, settings.ignore)
+    suggestions: tuple[Suggestion, ...] = ()
+    if evaluator and measurement and model_path:
+        from int8doctor.api.suggestions import Invocation, suggest
+
+        suggestions = suggest(evaluator, measurement, Invocation(model_path, scales_path, settings, evidence.target))
     libraries = RUNNING_LIBRARIES if evidence.observations else ("numpy", "onnx") if model_path else ()
     report = Report(
         verdict="pass",
         scales=_summary(evidence),
         findings=outcome.findings,
-        skipped=(*examination.skipped, *outcome.skipped),
+        skipped=(*_not_compared(evaluator, why_not_compared), *outcome.skipped),
         comparison=evidence.comparison,
         checked=outcome.ran,
-        suggestions=examination.suggestions,
+        suggestions=suggestions,
         device=evidence.device,
         provenance=provenance(
             ["inspect", *filter(None, (model_path, scales_path))], files.result(), settings, libraries
@@ -73,6 +95,10 @@ def _check_options(settings: Settings) -> None:
         raise InputError("--max-accuracy-drop needs the true classes; add --labels")
     if settings.static and (settings.device_outputs or settings.backend == "tensorrt"):
         raise InputError("--static runs no model, so it cannot compare one with a device; leave it out")
+    if settings.device_outputs and settings.backend == "tensorrt":
+        raise InputError("--device-outputs and --backend tensorrt are two engines; give one of them")
+    if settings.device_outputs and not settings.data:
+        raise InputError("--device-outputs needs the inputs that the device ran; add --data")
 
 
 def _read_baseline(path: Path) -> Report:
@@ -113,27 +139,71 @@ def _from_files(table: ScaleTable | None, settings: Settings) -> Evidence:
     )
 
 
-def _examine(
-    model: Path | None, scales: Path | None, evidence: Evidence, settings: Settings, progress: Progress
-) -> Examination:
-    if model is None:
-        return _without_model(evidence, settings)
+def _load(path: Path, evidence: Evidence, settings: Settings) -> tuple["LoadedModel", Evidence]:
+    from int8doctor.quant.loaded import load_model
+
+    model = load_model(path, evidence.scales, settings, evidence.engine if settings.layer_info else None)
+    return model, structs.replace(
+        evidence,
+        model=model.facts(),
+        scales=model.table,
+        scales_input=model.scaled_tensor(model.main_input) if model.main_input else None,
+        scales_overridden=model.quantized and evidence.scales is not None,
+    )
+
+
+def _evaluator(model: "LoadedModel", settings: Settings, progress: Progress) -> tuple["Evaluator | None", str]:
+    """Or None, and why the model is not run."""
+    if settings.static:
+        return None, "--static runs no model"
+    from int8doctor.api.loading import evaluator_for
+    from int8doctor.evaluate.reference import NothingToRun
+
+    try:
+        evaluator = evaluator_for(model, settings, progress)
+        if model.is_simulated:
+            evaluator.scorer  # noqa: B018 - choosing the metrics shows whether anything can be scored
+    except NothingToRun as error:
+        if settings.device_outputs or settings.backend == "tensorrt":
+            raise
+        return None, str(error)
+    return evaluator, ""
+
+
+def _measure(
+    evaluator: "Evaluator", model: Path, evidence: Evidence, rules: Sequence[Rule], settings: Settings
+) -> tuple["Measurement", Evidence]:
+    from int8doctor.diagnose.measurement import measure
+
+    on_device = None
     if settings.device_outputs or settings.backend == "tensorrt":
-        from int8doctor.api.on_device import examine_on_device
+        from int8doctor.api.engines import DeviceComparison
 
-        return examine_on_device(model, scales, evidence, settings, progress)
-    from int8doctor.api.examining import examine
+        on_device = DeviceComparison(evaluator, model, settings.device_outputs)
+    measurement = measure(evaluator, partial(range_fault, rules))
+    evidence = structs.replace(
+        evidence,
+        observations=measurement.observations,
+        comparison=measurement.comparison,
+        corrected=measurement.correction.scores if measurement.correction else None,
+    )
+    return measurement, on_device.added_to(evidence) if on_device else evidence
 
-    return examine(model, scales, evidence, settings, progress)
+
+def _not_compared(evaluator: "Evaluator | None", reason: str) -> tuple[Skipped, ...]:
+    if reason or evaluator is None:
+        return (Skipped("comparison", reason),)
+    from int8doctor.diagnose.measurement import left_out_notes
+
+    return tuple(Skipped("comparison past plugins", n, optional=True) for n in left_out_notes(evaluator.reference))
 
 
-def _without_model(evidence: Evidence, settings: Settings) -> Examination:
+def _without_model(evidence: Evidence, settings: Settings) -> Evidence:
     if not (evidence.scales or evidence.log or evidence.engine):
         raise InputError("there is nothing to inspect; give a model, a scale file, --log or --layer-info")
     if settings.data or settings.device_outputs or settings.reference or settings.backend == "tensorrt":
         raise InputError("samples and devices need a model to run; give the ONNX file before the scale file")
-    evidence = structs.replace(evidence, scales_input=guess_input(evidence.scales) if evidence.scales else None)
-    return Examination.not_run(evidence, "no model was given")
+    return structs.replace(evidence, scales_input=guess_input(evidence.scales) if evidence.scales else None)
 
 
 def _summary(evidence: Evidence) -> ScaleSummary:

@@ -7,6 +7,7 @@ from typing import get_args
 from int8doctor.errors import InputError, Int8DoctorError
 from int8doctor.records.report import Severity
 from int8doctor.records.rule import Evidence, Rule
+from int8doctor.user_code import Folder
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 
@@ -17,16 +18,18 @@ def load_rules(extra_folders: Iterable[Path] = ()) -> tuple[Rule, ...]:
     built_in = _files(installed if installed.is_dir() else _PACKAGE.parent / "rules")
     if not built_in:
         raise Int8DoctorError("the rule catalogue is empty; install int8doctor again")
-    files = list(built_in)
+    folders = [built_in]
     for folder in extra_folders:
         if not (found := _files(folder)):
             raise InputError(f"--rules-dir {folder} holds no rule files; give a folder of .py files")
-        files += found
+        folders.append(found)
     rules: dict[str, Rule] = {}
-    for file in files:
-        rule = _load(file)
-        if rules.setdefault(rule.name, rule) is not rule:
-            raise InputError(f"{file.name} defines `{rule.name}`, and so does another rule; rename it")
+    for files in folders:
+        package = Folder(files[0].parent)
+        for file in files:
+            rule = _valid(getattr(package.load(file, "rule file"), "RULE", None), file)
+            if rules.setdefault(rule.name, rule) is not rule:
+                raise InputError(f"{file.name} defines `{rule.name}`, and so does another rule; rename it")
     return tuple(rules[name] for name in sorted(rules))
 
 
@@ -34,14 +37,7 @@ def _files(folder: Path) -> list[Path]:
     return sorted(file for file in folder.glob("*.py") if not file.name.startswith(("_", ".")))
 
 
-def _load(file: Path) -> Rule:
-    # Unlike an import, this writes no __pycache__ into the user's folder.
-    namespace: dict[str, object] = {"__name__": file.stem, "__file__": str(file)}
-    try:
-        exec(compile(file.read_bytes(), file.name, "exec"), namespace)
-    except Exception as error:
-        raise InputError(f"the rule file {file.name} failed to load: {type(error).__name__}: {error}") from error
-    rule = namespace.get("RULE")
+def _valid(rule: object, file: Path) -> Rule:
     if not isinstance(rule, Rule):
         raise InputError(f"{file.name} defines no `RULE = Rule(...)`; begin its name with _ if it is no rule")
     unknown = {field for need in rule.needs for field in need.split("|")} - set(Evidence.__struct_fields__)

@@ -1,16 +1,19 @@
 """Running the rules, so that one cause gives one finding and the most important comes first."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import get_args
 
 from msgspec import structs
 
 from int8doctor.errors import InputError, Int8DoctorError
+from int8doctor.records.comparison import Cause, SampleSet, TensorRange
 from int8doctor.records.report import Finding, Skipped
 from int8doctor.records.rule import Evidence, NotChecked, Rule
 
 _SEVERITY_ORDER = {"error": 0, "warning": 1, "note": 2}
+_NO_SCALES = {"scales": "there are no scales: no scale file was given, and no Q/DQ nodes hold any"}
 _FROM_DEVICE = {
     "target": "no --gpu or --trt-version was given",
     "log": "no --log was given",
@@ -32,8 +35,8 @@ def check_ignores(ignores: Iterable[str], rules: Sequence[Rule]) -> None:
             raise InputError(f"--ignore names the unknown rule `{name}`; `int8doctor explain` lists the rules")
 
 
-def run_rules(rules: Sequence[Rule], evidence: Evidence, absent: Mapping[str, str], ignores: Sequence[str]) -> Checked:
-    """`absent` says, by field, why evidence is missing."""
+def run_rules(rules: Sequence[Rule], evidence: Evidence, why_not_run: str, ignores: Sequence[str]) -> Checked:
+    absent = dict.fromkeys(("model", "observations", "comparison"), why_not_run) | _NO_SCALES
     found: list[tuple[Rule, Finding]] = []
     skipped, ran = [], []
     for rule in rules:
@@ -79,7 +82,7 @@ def _is_ignored(finding: Finding, ignores: Sequence[str]) -> bool:
 
 
 def _fold_symptoms(found: list[tuple[Rule, Finding]], evidence: Evidence) -> tuple[Finding, ...]:
-    """Symptoms give way to their cause, which notes the accuracy lost. An ignored cause hides nothing."""
+    """Symptoms give way to their cause, which may note them. An ignored cause hides nothing."""
     kept: list[tuple[Rule, Finding]] = []
     for rule, finding in found:
         causes = (
@@ -90,10 +93,16 @@ def _fold_symptoms(found: list[tuple[Rule, Finding]], evidence: Evidence) -> tup
         index = next(causes, None)
         if index is None or finding.ignored or (rule.stands_alone and rule.stands_alone(evidence)):
             kept.append((rule, finding))
-        elif rule.name == "accuracy-loss":
+        elif rule.noted_by_cause:
             other, cause = kept[index]
             kept[index] = (
                 other,
                 structs.replace(cause, notes=(*cause.notes, f"as a result, {finding.message}")),
             )
     return tuple(finding for _, finding in kept)
+
+
+def range_fault(rules: Sequence[Rule], entry: TensorRange, samples: SampleSet) -> Cause | None:
+    """The fault that a rule of that name sees in a range."""
+    tests = {rule.name: rule.is_faulty_range for rule in rules}
+    return next((cause for cause in get_args(Cause) if (test := tests.get(cause)) and test(entry, samples)), None)

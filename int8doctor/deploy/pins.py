@@ -5,36 +5,10 @@ from collections.abc import Collection, Mapping
 from int8doctor.graph.fusion import FusedLayer
 from int8doctor.graph.layout import Layout
 from int8doctor.graph.network import Node
-from int8doctor.quant.facts import weight_facts
+from int8doctor.quant.float_layers import left_int8, overflows_fp16
 from int8doctor.quant.plan import Plan
 from int8doctor.records.device import Target
 from int8doctor.records.repair import Fallback, FloatLayer, PinnedNode
-from int8doctor.records.scales import FP16_MAX
-
-# Deployment will see larger values than the samples did.
-_FP16_HEADROOM = 2
-
-
-def int8_readers(layout: Layout, plan: Plan) -> dict[str, frozenset[FusedLayer]]:
-    """For each rounded tensor, the groups that must all leave INT8 before it stops being rounded."""
-    readers: dict[str, set[FusedLayer]] = {name: set() for name in plan.by_tensor}
-    for group in layout.layers:
-        if group.head.id in plan.int8 and group.head.op != "Concat":
-            for name in filter(readers.__contains__, group.inputs):
-                readers[name].add(group)
-    return {name: frozenset(groups) for name, groups in readers.items()}
-
-
-def overflows_fp16(layout: Layout, group: FusedLayer, peaks: Mapping[str, float]) -> bool:
-    weights = weight_facts(group, layout.network)
-    tensors = (*group.inputs, *(name for node in group.nodes for name in node.outputs))
-    largest = max([peaks.get(name, 0.0) for name in tensors], default=0.0)
-    return largest * _FP16_HEADROOM > FP16_MAX or bool(weights and weights.peak > FP16_MAX)
-
-
-def left_int8(layout: Layout, all_int8: Plan, plan: Plan) -> list[FusedLayer]:
-    """The groups that were moved to float, and the weightless ones that followed them."""
-    return [group for group in layout.layers if group.head.id in all_int8.int8 and group.head.id not in plan.int8]
 
 
 def fallback_of(

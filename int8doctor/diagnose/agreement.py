@@ -9,11 +9,11 @@ import numpy as np
 from int8doctor.data.declared import shape_text
 from int8doctor.data.samples import Batch
 from int8doctor.errors import InputError
-from int8doctor.evaluate.evaluator import Bench, spread
+from int8doctor.evaluate.evaluator import Evaluator
+from int8doctor.evaluate.reference import spread
 from int8doctor.graph.network import Array, Tensors
 from int8doctor.metrics.noise import decibels, energy, noise, sqnr_db
 from int8doctor.metrics.scorer import Tally, relative_noise
-from int8doctor.quant.plan import Plan
 from int8doctor.records.comparison import OutputScore
 from int8doctor.records.device import DeviceRun, Engine, TensorAgreement
 
@@ -43,41 +43,48 @@ class Expected:
     simulated: Tensors
 
 
-def markable(bench: Bench) -> list[str]:
+def markable(evaluator: Evaluator) -> list[str]:
     """The group boundaries that the model's file names, in graph order. Marking these splits no group."""
-    network = bench.layout.network
-    inner = (network.producer.keys() & network.varying & network.file_names) - set(bench.outputs)
-    return [name for name in bench.layout.boundaries() if name in inner]
+    network = evaluator.reference.layout.network
+    inner = (network.producer.keys() & network.varying & network.file_names) - set(evaluator.reference.outputs)
+    return [name for name in evaluator.reference.layout.boundaries() if name in inner]
 
 
 def evenly(names: Sequence[str], count: int) -> list[str]:
     return [names[index] for index in spread(len(names), count)]
 
 
-def expectations(bench: Bench, tensors: Sequence[str], indices: Sequence[int], stage: str) -> Iterator[Expected]:
+def expectations(
+    evaluator: Evaluator, tensors: Sequence[str], indices: Sequence[int], stage: str
+) -> Iterator[Expected]:
     """Of the outputs, and of `tensors`."""
-    names = list(dict.fromkeys([*bench.outputs, *tensors]))
-    fp32, simulated = bench.whole(Plan(), names), bench.whole(bench.subject.plan, names)
+    names = list(dict.fromkeys([*evaluator.reference.outputs, *tensors]))
+    fp32, simulated = (
+        evaluator.run(evaluator.reference.unquantized, names),
+        evaluator.run(evaluator.reference.model.candidate, names),
+    )
 
     def work(batch: Batch) -> tuple[Batch, Tensors, Tensors]:
         values = fp32(batch.feed)
-        return batch, {**values, **bench.fp32_outputs(batch, values)}, simulated(batch.feed)
+        return batch, {**values, **evaluator.fp32_outputs(batch)}, simulated(batch.feed)
 
-    for index, results in zip(indices, bench.each(work, indices, stage), strict=True):
+    for index, results in zip(indices, evaluator.each(work, indices, stage), strict=True):
         yield Expected(index, *results)
 
 
-def in_graph_order(bench: Bench, agreements: Iterable[TensorAgreement]) -> tuple[TensorAgreement, ...]:
-    order = {name: index for index, name in enumerate(bench.layout.network.producer)}
+def in_graph_order(evaluator: Evaluator, agreements: Iterable[TensorAgreement]) -> tuple[TensorAgreement, ...]:
+    order = {name: index for index, name in enumerate(evaluator.reference.layout.network.producer)}
     return tuple(sorted(agreements, key=lambda entry: order[entry.tensor]))
 
 
 class Agreement:
     """Running sums over the batches that one engine ran."""
 
-    def __init__(self, bench: Bench, origin: str) -> None:
-        self._bench, self._origin, self._scorer = bench, origin, bench.scorer
-        self._shapes_are_fixed = _SIZED_BY_VALUES.isdisjoint(node.op for node in bench.layout.network.nodes)
+    def __init__(self, evaluator: Evaluator, origin: str) -> None:
+        self._evaluator, self._origin, self._scorer = evaluator, origin, evaluator.scorer
+        self._shapes_are_fixed = _SIZED_BY_VALUES.isdisjoint(
+            node.op for node in evaluator.reference.layout.network.nodes
+        )
         self._energies: dict[str, Array] = defaultdict(lambda: np.zeros(3))
         self._device_tallies: list[Tally] = []
         self._simulated_tallies: list[Tally] = []
@@ -94,7 +101,7 @@ class Agreement:
                         noise(fp32, self._as_read(name, values)),
                         noise(fp32, self._as_read(name, expected.simulated[name])),
                     )
-            if all(name in device for name in self._bench.outputs):
+            if all(name in device for name in self._evaluator.reference.outputs):
                 for tallies, other in (
                     (self._device_tallies, device),
                     (self._simulated_tallies, expected.simulated),
@@ -114,8 +121,12 @@ class Agreement:
 
     def _as_read(self, name: str, values: Array) -> Array:
         """An engine may give a marked tensor before or after its rounding. Rounding again makes them alike."""
-        roundings = self._bench.subject.plan.by_tensor.get(name)
-        return roundings[0].quantizer.round(values) if roundings and name not in self._bench.outputs else values
+        roundings = self._evaluator.reference.model.plan.by_tensor.get(name)
+        return (
+            roundings[0].quantizer.round(values)
+            if roundings and name not in self._evaluator.reference.outputs
+            else values
+        )
 
     def scores(self) -> tuple[OutputScore, ...]:
         return self._scorer.scores(self._device_tallies) if self._device_tallies else ()
@@ -126,15 +137,15 @@ class Agreement:
     def tensors(self) -> tuple[TensorAgreement, ...]:
         found = {
             name: TensorAgreement(
-                name, name in self._bench.outputs, sqnr_db(signal, device), sqnr_db(signal, simulated)
+                name, name in self._evaluator.reference.outputs, sqnr_db(signal, device), sqnr_db(signal, simulated)
             )
             for name, (signal, device, simulated) in ((n, sums.tolist()) for n, sums in self._energies.items())
         }
         if self._device_tallies:
-            # In a whole output, large boxes would hide ruined scores. The judges look at each part.
+            # In a whole output, large boxes would hide ruined scores. The metrics look at each part.
             noises = relative_noise(self._device_tallies), relative_noise(self._simulated_tallies)
-            for judge, device, simulated in zip(self._scorer.judges, *noises, strict=True):
-                part = TensorAgreement(judge.output, True, decibels(float(device)), decibels(float(simulated)))
-                if judge.output in found and part.unexplained_db > max(0, found[judge.output].unexplained_db):
-                    found[judge.output] = part
-        return in_graph_order(self._bench, found.values())
+            for metric, device, simulated in zip(self._scorer.metrics, *noises, strict=True):
+                part = TensorAgreement(metric.output, True, decibels(float(device)), decibels(float(simulated)))
+                if metric.output in found and part.unexplained_db > max(0, found[metric.output].unexplained_db):
+                    found[metric.output] = part
+        return in_graph_order(self._evaluator, found.values())

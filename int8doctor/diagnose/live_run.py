@@ -18,10 +18,10 @@ from int8doctor.diagnose.agreement import (
     markable,
 )
 from int8doctor.errors import InputError, Int8DoctorError
-from int8doctor.evaluate.evaluator import Bench, spread
+from int8doctor.evaluate.evaluator import Evaluator
+from int8doctor.evaluate.reference import spread
 from int8doctor.graph.network import Array, Tensors
 from int8doctor.metrics.noise import energy, noise, sqnr_db
-from int8doctor.quant.plan import Plan
 from int8doctor.records.device import FLOAT_FLOOR_DB, DeviceRun, TensorAgreement
 from int8doctor.records.scales import Version
 from int8doctor.wording import counted
@@ -55,19 +55,19 @@ def _joined(first: Tensors, second: Tensors) -> dict[str, Array] | None:
 
 
 class LiveRun:
-    def __init__(self, bench: Bench, build: Build, version: Version) -> None:
-        self._bench, self._build, self._version = bench, build, version
-        self._probed = spread(len(bench.samples), _PROBED_BATCHES)
+    def __init__(self, evaluator: Evaluator, build: Build, version: Version) -> None:
+        self._evaluator, self._build, self._version = evaluator, build, version
+        self._probed = spread(len(evaluator.samples), _PROBED_BATCHES)
         self._unmarked: dict[int, Tensors] = {}
         self._marking: list[float] = []
         self._notes: list[str] = []
 
     def measure(self, suspects: Iterable[str]) -> Measured:
-        bench, agreement = self._bench, Agreement(self._bench, _ORIGIN)
-        bench.progress("Building the engine", 0, 1)
-        with running_engine(self._build, self._version, bench.outputs) as engine:
+        evaluator, agreement = self._evaluator, Agreement(self._evaluator, _ORIGIN)
+        evaluator.progress("Building the engine", 0, 1)
+        with running_engine(self._build, self._version, evaluator.reference.outputs) as engine:
             layers = engine.layers()
-            for expected in expectations(bench, (), range(len(bench.samples)), "Running the engine"):
+            for expected in expectations(evaluator, (), range(len(evaluator.samples)), "Running the engine"):
                 outputs = self._outputs(engine(expected.batch.feed))
                 agreement.add(expected, outputs)
                 if expected.index in self._probed:
@@ -86,13 +86,13 @@ class LiveRun:
         return Measured(run, agreement.scores(), layers)
 
     def _outputs(self, values: Tensors) -> dict[str, Array]:
-        if missing := [name for name in self._bench.outputs if name not in values]:
+        if missing := [name for name in self._evaluator.reference.outputs if name not in values]:
             raise Int8DoctorError(f"the engine does not give `{missing[0]}`; make it an output of the model")
-        return {name: values[name] for name in self._bench.outputs}
+        return {name: values[name] for name in self._evaluator.reference.outputs}
 
     def _search(self, found: dict[str, TensorAgreement], suspects: Iterable[str]) -> tuple[TensorAgreement, ...]:
         """Suspects and evenly spread tensors first, then those that lead to the first one that differs."""
-        untried = markable(self._bench)
+        untried = markable(self._evaluator)
         marks = [name for name in dict.fromkeys(suspects) if name in untried][: MARKS_PER_BUILD // 2]
         marks += evenly([name for name in untried if name not in marks], MARKS_PER_BUILD - len(marks))
         builds = 0
@@ -107,23 +107,23 @@ class LiveRun:
             untried = [name for name in untried if name not in marks]
             marks = evenly(self._in_doubt(found, untried), MARKS_PER_BUILD)
         if builds:
-            samples = counted(self._bench.samples.subset(self._probed).count, "sample")
+            samples = counted(self._evaluator.reference.count(self._probed), "sample")
             self._notes.append(f"Inner tensors come from {counted(builds, 'marked build')}, on {samples}.")
-        return in_graph_order(self._bench, found.values())
+        return in_graph_order(self._evaluator, found.values())
 
     def _in_doubt(self, found: Mapping[str, TensorAgreement], untried: Sequence[str]) -> list[str]:
         """What the first diverging tensor is computed from, back to the tensors that agree."""
-        first = next((entry for entry in in_graph_order(self._bench, found.values()) if entry.diverges), None)
+        first = next((entry for entry in in_graph_order(self._evaluator, found.values()) if entry.diverges), None)
         agreeing = frozenset(name for name, entry in found.items() if not entry.diverges)
-        nodes = self._bench.layout.network.ancestors([first.tensor] if first else [], stop=agreeing)
+        nodes = self._evaluator.reference.layout.network.ancestors([first.tensor] if first else [], stop=agreeing)
         between = {name for node in nodes for name in node.outputs}
         return [name for name in untried if name in between]
 
     def _run_marked(self, marks: Sequence[str]) -> dict[str, TensorAgreement]:
-        bench, agreement, change = self._bench, Agreement(self._bench, _ORIGIN), _Difference()
-        bench.progress("Building an engine with marked tensors", 0, 1)
-        with running_engine(self._build, self._version, [*bench.outputs, *marks]) as engine:
-            for expected in expectations(bench, marks, self._probed, "Comparing inner tensors"):
+        evaluator, agreement, change = self._evaluator, Agreement(self._evaluator, _ORIGIN), _Difference()
+        evaluator.progress("Building an engine with marked tensors", 0, 1)
+        with running_engine(self._build, self._version, [*evaluator.reference.outputs, *marks]) as engine:
+            for expected in expectations(evaluator, marks, self._probed, "Comparing inner tensors"):
                 values = engine(expected.batch.feed)
                 agreement.add(expected, {name: values[name] for name in marks if name in values})
                 change.add(self._unmarked[expected.index], values)
@@ -133,7 +133,7 @@ class LiveRun:
 
     def _batch_dependence(self) -> float | None:
         """TensorRT picks kernels for one size, so batches of two get an engine of their own."""
-        bench, network = self._bench, self._bench.layout.network
+        evaluator, network = self._evaluator, self._evaluator.reference.layout.network
         if not all(spec.shape and len(spec.shape) > 1 and spec.shape[0] is None for spec in network.inputs):
             return None
         pairs = self._pairs()
@@ -142,9 +142,9 @@ class LiveRun:
             return None
         build = replace(self._build, spans=shape_spans(network, (feed for feed, _ in pairs)))
         change = _Difference()
-        bench.progress("Building an engine for batches of two", 0, 1)
+        evaluator.progress("Building an engine for batches of two", 0, 1)
         try:
-            with running_engine(build, self._version, bench.outputs) as engine:
+            with running_engine(build, self._version, evaluator.reference.outputs) as engine:
                 for feed, singly in pairs:
                     change.add(singly, engine(feed))
         except Int8DoctorError:
@@ -156,7 +156,7 @@ class LiveRun:
         """Feeds of two samples, each with what the engine gave for them one at a time."""
         pairs: list[tuple[Tensors, Tensors]] = []
         for first, second in zip(self._probed[::2], self._probed[1::2], strict=False):
-            feed = _joined(self._bench.samples.batch(first).feed, self._bench.samples.batch(second).feed)
+            feed = _joined(self._evaluator.samples.batch(first).feed, self._evaluator.samples.batch(second).feed)
             outputs = _joined(self._unmarked[first], self._unmarked[second])
             if feed and outputs:
                 pairs.append((feed, outputs))
@@ -164,7 +164,7 @@ class LiveRun:
 
     def _float_model_takes(self, pair: Tensors) -> bool:
         """Many exports declare a dynamic batch and still reshape to one sample. That is not the engine's fault."""
-        run, change = self._bench.whole(Plan()), _Difference()
+        run, change = self._evaluator.run(self._evaluator.reference.unquantized), _Difference()
         singly = _joined(*(run({name: values[row : row + 1] for name, values in pair.items()}) for row in (0, 1)))
         try:
             change.add(singly or {}, run(pair))

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from int8doctor.data.samples import Batch
-from int8doctor.evaluate.evaluator import Bench
+from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.graph.fusion import FusedLayer
 from int8doctor.graph.layout import Layout
 from int8doctor.graph.network import Array, Tensors
 from int8doctor.metrics.noise import energy, noise
-from int8doctor.metrics.scorer import relative_noise
+from int8doctor.quant.candidate import Candidate
 from int8doctor.quant.plan import Plan, Quantizer
 from int8doctor.records.comparison import Histogram
 from int8doctor.records.scales import usable
@@ -22,27 +22,24 @@ _LAST_LAYERS = 30
 _HISTOGRAM_BINS = 64
 
 
-@dataclass(frozen=True, eq=False)
-class Site:
-    """A fused group or a network input, with the part of a plan that is its own."""
-
-    name: str
-    group: FusedLayer | None
-    outputs: tuple[str, ...]
-    own: Plan
-
-    @property
-    def is_quantized(self) -> bool:
-        return bool(self.own.roundings or self.own.weights)
-
-    def total(self, errors: Mapping[str, "Errors"]) -> "Errors":
-        return sum((errors[name] for name in self.outputs), Errors())
+def layers_of(layout: Layout, plan: Plan) -> list[FusedLayer]:
+    """The layout's, after one without nodes for each input that is rounded."""
+    inputs = (spec.name for spec in layout.network.inputs if spec.name in plan.by_tensor)
+    return [*(FusedLayer(name, (), (), (name,), 0) for name in inputs), *layout.layers]
 
 
-def sites_of(layout: Layout, plan: Plan) -> list[Site]:
-    rounded_inputs = (spec.name for spec in layout.network.inputs if spec.name in plan.by_tensor)
-    sites = [Site(name, None, (name,), plan.only([name])) for name in rounded_inputs]
-    return sites + [Site(g.name, g, g.outputs, plan.only(g.outputs, [g.head.id])) for g in layout.layers]
+def own_part(plan: Plan, layer: FusedLayer) -> Plan:
+    """A layer's own error is that of its weights, and of rounding its outputs."""
+    return plan.only(layer.outputs, [node.id for node in layer.nodes[:1]])
+
+
+def is_quantized(plan: Plan, layer: FusedLayer) -> bool:
+    own = own_part(plan, layer)
+    return bool(own.roundings or own.weights)
+
+
+def total_errors(layer: FusedLayer, errors: Mapping[str, "Errors"]) -> "Errors":
+    return sum((errors[name] for name in layer.outputs), Errors())
 
 
 @dataclass
@@ -70,17 +67,18 @@ class Errors:
         return self.clipped / self.nonzero if self.nonzero else 0.0
 
 
-def measure_errors(bench: Bench, plan: Plan, sites: Sequence[Site], indices: Sequence[int]) -> dict[str, Errors]:
-    segments = bench.segments
+def measure_errors(evaluator: Evaluator, candidate: Candidate, indices: Sequence[int]) -> dict[str, Errors]:
+    segments, plan = evaluator.segments(candidate), candidate.plan
+    layers = layers_of(evaluator.reference.comparable(candidate), plan)
 
     def work(batch: Batch) -> dict[str, Errors]:
         fp32 = segments.float_pass(batch.feed)
         errors = {}
-        for site in sites:
+        for layer in layers:
             computed: Tensors = fp32
-            if site.own.weights:
-                _, computed = next(segments.rerun(Plan(weights=site.own.weights), fp32))
-            for name in site.outputs:
+            if weights := own_part(plan, layer).weights:
+                _, computed = next(segments.rerun(Plan(weights=weights), fp32))
+            for name in layer.outputs:
                 errors[name] = _local_errors(fp32[name], computed[name], _first_quantizer(plan, name))
         for _, outputs in segments.rerun(plan, fp32):
             for name, values in outputs.items():
@@ -89,7 +87,7 @@ def measure_errors(bench: Bench, plan: Plan, sites: Sequence[Site], indices: Seq
         return errors
 
     totals: dict[str, Errors] = {}
-    for errors in bench.each(work, indices, "Comparing layers"):
+    for errors in evaluator.each(work, indices, "Comparing layers"):
         totals = {name: totals.get(name, Errors()) + added for name, added in errors.items()}
     return totals
 
@@ -116,50 +114,38 @@ def _local_errors(exact: Array, computed: Array, quantizer: Quantizer | None) ->
     return errors
 
 
-def screened(sites: Sequence[Site], errors: Mapping[str, Errors], faulty: Collection[str] = ()) -> list[Site]:
-    """The quantized sites whose impact is worth measuring, in their order.
+def screened(
+    layers: Sequence[FusedLayer], plan: Plan, errors: Mapping[str, Errors], faulty: Collection[str] = ()
+) -> list[FusedLayer]:
+    """The quantized layers whose impact is worth measuring, in their order.
 
     Local error can miss a head or a Concat, where large values hide the loss of small ones.
     """
-    quantized = [site for site in sites if site.is_quantized]
+    quantized = [layer for layer in layers if is_quantized(plan, layer)]
     last = set(quantized[-_LAST_LAYERS:])
 
-    def priority(site: Site) -> tuple[bool, bool, float]:
-        may_hide = site in last or (site.group is not None and site.group.head.op == "Concat")
-        return any(name in faulty for name in site.outputs), may_hide, site.total(errors).relative_noise
+    def priority(layer: FusedLayer) -> tuple[bool, bool, float]:
+        may_hide = layer in last or any(node.op == "Concat" for node in layer.nodes[:1])
+        return any(name in faulty for name in layer.outputs), may_hide, total_errors(layer, errors).relative_noise
 
     chosen = set(sorted(quantized, key=priority, reverse=True)[:_MOST_MEASURED])
-    return [site for site in quantized if site in chosen]
-
-
-def measure_impacts(bench: Bench, plans: Sequence[Plan], indices: Sequence[int], stage: str) -> Array:
-    """Plans by judges: noise over signal at the output, when each plan alone is applied."""
-    segments, scorer = bench.segments, bench.scorer
-    if not plans:
-        return np.zeros((0, len(scorer.judges)))
-
-    def work(batch: Batch) -> list[Array]:
-        fp32 = segments.float_pass(batch.feed)
-        reference = {name: fp32[name] for name in bench.outputs}
-        return [scorer.tally(batch, reference, segments.outputs(plan, fp32)) for plan in plans]
-
-    by_batch = list(bench.each(work, indices, stage))
-    return np.array([relative_noise(tallies) for tallies in zip(*by_batch, strict=True)])
+    return [layer for layer in quantized if layer in chosen]
 
 
 def measure_histograms(
-    bench: Bench, tensors: Sequence[str], peaks: Mapping[str, float], batches: Sequence[int]
+    evaluator: Evaluator, tensors: Sequence[str], peaks: Mapping[str, float], batches: Sequence[int]
 ) -> dict[str, Histogram]:
     tensors = [name for name in tensors if usable(peaks[name])]
     if not tensors:
         return {}
+    segments = evaluator.segments(evaluator.reference.unquantized)
 
     def work(batch: Batch) -> Array:
-        fp32 = bench.segments.float_pass(batch.feed)
+        fp32 = segments.float_pass(batch.feed)
         magnitudes = {name: np.abs(fp32[name][fp32[name] != 0]) for name in tensors}
         return np.array([np.histogram(magnitudes[n], _HISTOGRAM_BINS, (0, peaks[n]))[0] for n in tensors])
 
-    counts = np.sum(list(bench.each(work, batches, "Drawing histograms")), axis=0)
+    counts = np.sum(list(evaluator.each(work, batches, "Drawing histograms")), axis=0)
     return {
         name: Histogram(float(f"{peaks[name]:.6g}"), tuple(float(f"{n / max(row.sum(), 1):.3g}") for n in row))
         for name, row in zip(tensors, counts, strict=True)

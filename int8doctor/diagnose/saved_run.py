@@ -5,7 +5,7 @@ import numpy as np
 from int8doctor.device.saved_outputs import SavedOutputs
 from int8doctor.diagnose.agreement import Agreement, Expected, Measured, expectations
 from int8doctor.errors import InputError
-from int8doctor.evaluate.evaluator import Bench
+from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.graph.network import Array, Tensors
 from int8doctor.metrics.noise import energy, noise, sqnr_db
 from int8doctor.records.device import FLOAT_FLOOR_DB, DeviceRun, TensorAgreement, unexplained_db
@@ -18,24 +18,24 @@ _SKETCH_VALUES = 512
 _CLOSER_DB = 10.0
 
 
-def measure_saved(bench: Bench, saved: SavedOutputs) -> Measured:
+def measure_saved(evaluator: Evaluator, saved: SavedOutputs) -> Measured:
     """Iteration i belongs to batch i."""
-    if len(saved) > len(bench.samples):
+    if len(saved) > len(evaluator.samples):
         raise InputError(
             f"{saved.name} holds {counted(len(saved), 'iteration')}, but the samples make only "
-            f"{counted(len(bench.samples), 'batch', 'batches')}; {_SAME_INPUTS}"
+            f"{counted(len(evaluator.samples), 'batch', 'batches')}; {_SAME_INPUTS}"
         )
-    network = bench.layout.network
+    network = evaluator.reference.layout.network
     known = [name for name in saved.tensors if name in network.producer and name in network.varying]
     if not known:
         raise InputError(
             f"{saved.name} holds only tensors that cannot be compared with this model's "
-            f"({listed(saved.tensors) or 'none'}); run this model, with {listed(bench.outputs)} as outputs"
+            f"({listed(saved.tensors) or 'none'}); run this model, with {listed(evaluator.reference.outputs)} as outputs"
         )
     echoed = [spec.name for spec in network.inputs if spec.name in saved.tensors]
-    agreement = Agreement(bench, saved.name)
-    order = _OrderCheck(next((name for name in bench.outputs if name in known), known[-1]))
-    for expected in expectations(bench, known, range(len(saved)), "Comparing the device's outputs"):
+    agreement = Agreement(evaluator, saved.name)
+    order = _OrderCheck(next((name for name in evaluator.reference.outputs if name in known), known[-1]))
+    for expected in expectations(evaluator, known, range(len(saved)), "Comparing the device's outputs"):
         device = saved.iteration(expected.index, [*known, *echoed])
         for name in echoed:
             _refuse_other_input(name, expected.batch.feed[name], device[name], saved.name)
@@ -52,16 +52,16 @@ def measure_saved(bench: Bench, saved: SavedOutputs) -> Measured:
         samples=agreement.samples,
         tensors=tensors,
         simulated_outputs=agreement.simulated_scores(),
-        notes=_notes(bench, saved, [*known, *echoed]),
+        notes=_notes(evaluator, saved, [*known, *echoed]),
     )
     return Measured(run, agreement.scores())
 
 
-def _notes(bench: Bench, saved: SavedOutputs, used: list[str]) -> tuple[str, ...]:
+def _notes(evaluator: Evaluator, saved: SavedOutputs, used: list[str]) -> tuple[str, ...]:
     notes = []
     if not saved.from_tensorrt:
         notes.append("No runner in the saved results has TensorRT's name, so the first one was taken.")
-    if missing := [name for name in bench.outputs if name not in used]:
+    if missing := [name for name in evaluator.reference.outputs if name not in used]:
         notes.append(f"The device did not save {listed(missing)}, so the task scores are simulated.")
     if unused := [name for name in saved.tensors if name not in used]:
         notes.append(f"{counted(len(unused), 'saved tensor')} had no FP32 counterpart to compare with.")

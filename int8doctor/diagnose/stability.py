@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from int8doctor.data.samples import Batch
-from int8doctor.evaluate.evaluator import Bench, spread
+from int8doctor.evaluate.evaluator import Evaluator
+from int8doctor.evaluate.reference import spread
 from int8doctor.evaluate.statistics import batch_histograms
 from int8doctor.graph.network import Array
 from int8doctor.quant.calibration import BINS, entropy_cut
@@ -21,21 +22,25 @@ _CLIPPING_RATIO, _FEWEST_CLIPPING = 0.85, 0.1
 Spreads = tuple[RangeSpread, ...]
 
 
-def range_spreads(bench: Bench, peaks: Mapping[str, float], loses_accuracy: bool) -> tuple[Spreads, Spreads]:
+def range_spreads(evaluator: Evaluator, peaks: Mapping[str, float], loses_accuracy: bool) -> tuple[Spreads, Spreads]:
     """The spreads between halves of the samples, and between batchings. Each is empty where it is no risk."""
-    count, is_entropy = bench.samples.count, _is_entropy(bench, peaks)
+    count, is_entropy = evaluator.samples.count, _is_entropy(evaluator, peaks)
     by_subset = count < _FEW_SAMPLES
     by_batching = is_entropy and (by_subset or loses_accuracy)
-    tops = {name: top for name, top in peaks.items() if name in bench.subject.plan.by_tensor and usable(top)}
-    if len(bench.samples) < 2 or not (tops and (by_subset or by_batching)):
+    tops = {
+        name: top for name, top in peaks.items() if name in evaluator.reference.model.plan.by_tensor and usable(top)
+    }
+    if len(evaluator.samples) < 2 or not (tops and (by_subset or by_batching)):
         return (), ()
 
+    segments = evaluator.segments(evaluator.reference.unquantized)
+
     def work(batch: Batch) -> Array:
-        histograms = batch_histograms(bench.segments.float_pass, batch, bench.samples.batch_size, tops)
+        histograms = batch_histograms(segments.float_pass, batch, evaluator.samples.batch_size, tops)
         return np.array(list(histograms.values()), np.int32)
 
-    indices = spread(len(bench.samples), _FEW_SAMPLES if by_subset else _MOST_BATCHES)
-    by_tensor = np.stack(list(bench.each(work, indices, "Repeating calibration")), axis=1)
+    indices = spread(len(evaluator.samples), _FEW_SAMPLES if by_subset else _MOST_BATCHES)
+    by_tensor = np.stack(list(evaluator.each(work, indices, "Repeating calibration")), axis=1)
     subsets, batchings = [], []
     for (name, top), batches in zip(tops.items(), by_tensor, strict=True):
         if by_subset:
@@ -47,9 +52,9 @@ def range_spreads(bench: Bench, peaks: Mapping[str, float], loses_accuracy: bool
     return tuple(subsets), tuple(batchings)
 
 
-def _is_entropy(bench: Bench, peaks: Mapping[str, float]) -> bool:
+def _is_entropy(evaluator: Evaluator, peaks: Mapping[str, float]) -> bool:
     """The header alone cannot tell, since trtexec wants that of entropy on every cache. Entropy also clips."""
-    table, roundings = bench.subject.table, bench.subject.plan.roundings
+    table, roundings = evaluator.reference.model.table, evaluator.reference.model.plan.roundings
     clipping = sum(r.quantizer.range < _CLIPPING_RATIO * peaks.get(r.tensor, 0) for r in roundings)
     return bool(table and (table.algorithm or "").startswith("Entropy")) and clipping >= _FEWEST_CLIPPING * len(
         roundings

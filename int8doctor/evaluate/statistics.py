@@ -6,31 +6,31 @@ import numpy as np
 
 from int8doctor.data.samples import Batch
 from int8doctor.errors import InputError
-from int8doctor.evaluate.evaluator import Bench, Run
+from int8doctor.evaluate.evaluator import Evaluator
+from int8doctor.evaluate.float_runs import Run
 from int8doctor.graph.network import Array
 from int8doctor.metrics.noise import peak
 from int8doctor.quant.calibration import BINS, Distribution
-from int8doctor.quant.plan import Plan
 
 _CHUNK = 1 << 16
 """Small enough to stay in the processor's cache between steps."""
 
 
-def gather(bench: Bench, indices: Sequence[int], binned: Collection[str]) -> dict[str, Distribution]:
+def gather(evaluator: Evaluator, indices: Sequence[int], binned: Collection[str]) -> dict[str, Distribution]:
     """Every activation's peak, and the histograms of those in `binned`."""
-    run = bench.whole(Plan(), bench.layout.activations())
+    run = evaluator.run(evaluator.reference.unquantized, evaluator.reference.layout.activations())
     tops: dict[str, float] = {}
-    for peaks in bench.each(lambda batch: batch_peaks(run, batch), indices, "Finding peaks"):
+    for peaks in evaluator.each(lambda batch: batch_peaks(run, batch), indices, "Finding peaks"):
         tops = {name: max(size, tops.get(name, 0.0)) for name, size in peaks.items()}
-    for problem in bench.samples.problems():
+    for problem in evaluator.samples.problems():
         if problem.kind == "not-finite":
             raise InputError(f"{problem.message}; {problem.help}")
     wanted = {name: top for name, top in tops.items() if name in binned and top > 0}
     counts = {name: np.zeros(BINS if name in wanted else 0, np.int64) for name in tops}
     if wanted:
-        run = run if len(wanted) > len(tops) / 2 else bench.whole(Plan(), list(wanted))
-        size = bench.samples.batch_size
-        for added in bench.each(lambda b: batch_histograms(run, b, size, wanted), indices, "Filling histograms"):
+        run = run if len(wanted) > len(tops) / 2 else evaluator.run(evaluator.reference.unquantized, list(wanted))
+        size = evaluator.samples.batch_size
+        for added in evaluator.each(lambda b: batch_histograms(run, b, size, wanted), indices, "Filling histograms"):
             for name, histogram in added.items():
                 counts[name] += histogram
     return {name: Distribution(top, counts[name]) for name, top in tops.items()}

@@ -1,14 +1,16 @@
-"""Finding boxes and scores among a network's outputs, and judging the two apart."""
+"""Finding boxes and scores among a network's outputs, and scoring the two apart."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from int8doctor.graph.network import Array, Tensors
 from int8doctor.metrics import measures
-from int8doctor.metrics.metric import Judge, is_probability, sums_to_one
+from int8doctor.metrics.context import TaskContext
+from int8doctor.metrics.measures import is_probability, sums_to_one
+from int8doctor.metrics.metric import Metric, Pair
 
 _FEWEST_ANCHORS = 50
 _CONFIDENT = 0.25
@@ -28,10 +30,11 @@ class _Head:
     confident: float = _CONFIDENT
 
 
-def detection_judges(outputs: Tensors, forced: bool) -> tuple[list[Judge], set[str]]:
-    """The judges, and the outputs that they cover. `forced` accepts scores that are still logits."""
+def detection_metrics(names: Sequence[str], context: TaskContext, forced: bool) -> tuple[list[Metric], set[str]]:
+    """The metrics, and the outputs that they cover. `forced` accepts scores that are still logits."""
+    outputs = {name: context.outputs[0][name] for name in names}
     tables = {n: table for n, v in outputs.items() if v.dtype.kind == "f" and (table := v.squeeze()).ndim <= 2}
-    judges: list[Judge] = []
+    metrics: list[Metric] = []
     covered: set[str] = set()
     for name, table in tables.items():
         if name in covered or table.ndim != 2 or max(table.shape) < _FEWEST_ANCHORS:
@@ -39,9 +42,9 @@ def detection_judges(outputs: Tensors, forced: bool) -> tuple[list[Judge], set[s
         others = {other: values for other, values in tables.items() if other not in {name, *covered}}
         head = _separate(name, table, others) if 4 in table.shape else _combined(name, table, forced)
         if head:
-            judges += _judges(head, outputs)
+            metrics += [ConfidentF1(head), ConfidentBoxes(head, outputs)]
             covered |= {head.boxes_name, head.scores_name}
-    return judges, covered
+    return metrics, covered
 
 
 def _rows(name: str, sample: Array, anchors: int) -> Reader:
@@ -115,52 +118,57 @@ def _separate(name: str, table: Array, others: Tensors) -> _Head | None:
     return _Head(name, partner, _rows(name, table, anchors), scores, confident)
 
 
-def _judges(head: _Head, sample: Tensors) -> list[Judge]:
-    boxes = head.boxes(sample)
-    are_corners = np.mean(np.all(boxes[:, 2:] >= boxes[:, :2], axis=1)) > 0.95
-    are_decoded = are_corners or boxes[:, 2:].min() >= 0
-    # A head that sorts its rows by score moves a box to another row whenever scores change.
-    are_sorted = bool(np.all(np.diff(head.scores(sample).max(axis=1)) <= 0))
+def _confident(head: _Head, outputs: Tensors) -> Array:
+    return head.scores(outputs).max(axis=1) > head.confident
 
-    def confident(outputs: Tensors) -> Array:
-        return head.scores(outputs).max(axis=1) > head.confident
 
-    def box_score(reference: Tensors, other: Tensors) -> measures.Fraction:
-        kept = confident(reference)
+class ConfidentF1(Metric):
+    task = "detection"
+    name = "F1 of confident detections"
+    threshold = 0.85
+    counts_events = True
+
+    def __init__(self, head: _Head) -> None:
+        super().__init__(head.scores_name)
+        self._head = head
+
+    def measure(self, pair: Pair) -> measures.Fraction:
+        return measures.f1(_confident(self._head, pair.reference), _confident(self._head, pair.quantized))
+
+    def view(self, outputs: Tensors, inputs: Tensors) -> Array:
+        """Steepest around the cut, where noise changes what is detected."""
+        scores = self._head.scores(outputs)
+        return scores / (scores + self._head.confident / 2)
+
+
+class ConfidentBoxes(Metric):
+    task = "detection"
+    threshold = 0.85
+
+    def __init__(self, head: _Head, sample: Tensors) -> None:
+        super().__init__(head.boxes_name)
+        self._head, boxes = head, head.boxes(sample)
+        self._are_corners = np.mean(np.all(boxes[:, 2:] >= boxes[:, :2], axis=1)) > 0.95
+        self._are_decoded = self._are_corners or boxes[:, 2:].min() >= 0
+        # A head that sorts its rows by score moves a box to another row whenever scores change.
+        self._are_sorted = bool(np.all(np.diff(head.scores(sample).max(axis=1)) <= 0))
+        self.name = "IoU of confident boxes" if self._are_decoded else "cosine of confident box offsets"
+
+    def measure(self, pair: Pair) -> measures.Fraction:
+        kept = _confident(self._head, pair.reference)
         if not kept.any():
             return 0.0, 0.0
-        first, second = head.boxes(reference)[kept], head.boxes(other)[slice(None) if are_sorted else kept]
-        if not are_decoded:
-            return measures.cosine(first, head.boxes(other)[kept])
-        if not are_corners:
+        first, second = self._head.boxes(pair.reference)[kept], self._head.boxes(pair.quantized)
+        if not self._are_decoded:
+            return measures.cosine(first, second[kept])
+        if not self._are_corners:
             first, second = measures.corners(first), measures.corners(second)
-        overlaps = (
-            measures.box_iou(first[:, None], second).max(axis=1) if are_sorted else measures.box_iou(first, second)
-        )
+        if self._are_sorted:
+            overlaps = measures.box_iou(first[:, None], second).max(axis=1)
+        else:
+            overlaps = measures.box_iou(first, second[kept])
         return float(overlaps.sum()), float(len(overlaps))
 
-    def score_view(outputs: Tensors) -> Array:
-        """Steepest around the cut, where noise changes what is detected."""
-        scores = head.scores(outputs)
-        return scores / (scores + head.confident / 2)
-
-    def box_view(outputs: Tensors) -> Array:
-        return np.sort(head.boxes(outputs), axis=0) if are_sorted else head.boxes(outputs)
-
-    return [
-        Judge(
-            head.scores_name,
-            "detection",
-            "F1 of confident detections",
-            lambda reference, other: measures.f1(confident(reference), confident(other)),
-            score_view,
-            counts_events=True,
-        ),
-        Judge(
-            head.boxes_name,
-            "detection",
-            "IoU of confident boxes" if are_decoded else "cosine of confident box offsets",
-            box_score,
-            box_view,
-        ),
-    ]
+    def view(self, outputs: Tensors, inputs: Tensors) -> Array:
+        boxes = self._head.boxes(outputs)
+        return np.sort(boxes, axis=0) if self._are_sorted else boxes

@@ -84,3 +84,23 @@ def _wilson(share: float, count: float, z: float = 1.96) -> tuple[float, float]:
 def _student_t(freedom: int) -> float:
     """The 97.5% point, within 1%."""
     return 12.71 if freedom == 1 else 1.96 + 2.37 / freedom + 2.82 / freedom**2 + 3.6 / freedom**3
+
+
+def is_probability(values: Array) -> bool:
+    return bool(values.size and values.min() >= 0 and values.max() <= 1 + 1e-4)
+
+
+def sums_to_one(values: Array, axis: int) -> bool:
+    return values.shape[axis] > 1 and is_probability(values) and bool(abs(values.sum(axis) - 1).max() < 0.02)
+
+
+def centred_logs(probabilities: Array, axis: int) -> Array:
+    """Confident probabilities hide noise that their logarithms show."""
+    logs = np.log(np.maximum(probabilities, 1e-7))
+    return logs - logs.mean(axis=axis, keepdims=True)
+
+
+def channel_axis(values: Array) -> int:
+    """A feature map's channels come first, unless it is NHWC."""
+    first, middle, last = values.shape if values.ndim == 3 else (0, 0, 0)
+    return 2 if last < min(first, middle) and middle != last else 0

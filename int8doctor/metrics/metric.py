@@ -1,38 +1,101 @@
 """One way of scoring one part of a network's outputs."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
+
+from int8doctor.data.identity import SampleIdentity
 from int8doctor.graph.network import Array, Tensors
-from int8doctor.metrics.measures import Fraction
-from int8doctor.records.comparison import Task
-
-THRESHOLDS: dict[Task, float] = {
-    "classification": 0.90,
-    "embedding": 0.95,
-    "detection": 0.85,
-    "segmentation": 0.90,
-    "other": 0.99,
-}
+from int8doctor.metrics.measures import Fraction, interval
+from int8doctor.metrics.noise import energy, noise, sqnr_db
+from int8doctor.records.comparison import OutputScore, Task
 
 
-@dataclass(frozen=True, eq=False)
-class Judge:
-    """Its functions take one sample's outputs, without the batch axis."""
+@dataclass(frozen=True)
+class Pair:
+    """One sample's tensors, without the batch axis."""
 
-    output: str
+    identity: SampleIdentity
+    inputs: Tensors
+    reference: Tensors
+    quantized: Tensors
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """What is kept of one sample. A score is the sum of the numerators over that of the denominators."""
+
+    index: int
+    numerator: float
+    denominator: float
+    signal: float
+    noise: float
+    detail: Any = None
+    """Whatever else the metric's `compute` needs, such as classes or detections."""
+
+    @property
+    def value(self) -> float | None:
+        return self.numerator / self.denominator if self.denominator else None
+
+
+class Metric(ABC):
+    """It holds no running state, so that threads can share it and any subset of samples can be scored."""
+
     task: Task
-    metric: str
-    score: Callable[[Tensors, Tensors], Fraction]
-    view: Callable[[Tensors], Array]
-    """The values whose noise stands for harm. Unlike the score, noise is smooth enough to rank layers by."""
-    counts_events: bool = False
-    label: Callable[[Tensors], Array] | None = None
+    name: str
+    threshold: float
+    counts_events = False
+    """The score is a share of decisions, so a few that all agree prove little."""
+    guessed = False
+    """The task is not certain, or the score is a proxy: falling short is then only a warning."""
 
+    def __init__(self, output: str) -> None:
+        self.output = output
 
-def is_probability(values: Array) -> bool:
-    return bool(values.size and values.min() >= 0 and values.max() <= 1 + 1e-4)
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.output, self.name
 
+    @abstractmethod
+    def measure(self, pair: Pair) -> Fraction:
+        """One sample's part of the score."""
 
-def sums_to_one(values: Array, axis: int) -> bool:
-    return values.shape[axis] > 1 and is_probability(values) and bool(abs(values.sum(axis) - 1).max() < 0.02)
+    def view(self, outputs: Tensors, inputs: Tensors) -> Array:
+        """The values whose noise stands for harm. Unlike the score, noise is smooth enough to rank layers by."""
+        return outputs[self.output]
+
+    def detail(self, pair: Pair) -> Any:
+        return None
+
+    def is_comparable(self, pair: Pair) -> bool:
+        return pair.reference[self.output].shape == pair.quantized[self.output].shape
+
+    def energies(self, pair: Pair) -> tuple[float, float]:
+        """Of the signal and of the noise."""
+        view = self.view(pair.reference, pair.inputs)
+        signal = energy(view)
+        return signal, noise(view, self.view(pair.quantized, pair.inputs)) if self.is_comparable(pair) else signal
+
+    def update(self, pair: Pair) -> Reading:
+        if not self.is_comparable(pair):
+            return Reading(pair.identity.index, 0.0, 1.0, *self.energies(pair))
+        return Reading(pair.identity.index, *self.measure(pair), *self.energies(pair), self.detail(pair))
+
+    def compute(self, readings: Sequence[Reading]) -> OutputScore:
+        """The score, not yet judged."""
+        rows = np.array([(r.numerator, r.denominator, r.signal, r.noise) for r in readings])
+        numerator, denominator, signal, noise_energy = rows.sum(axis=0).tolist()
+        bounds = interval(rows[:, 0], rows[:, 1], self.counts_events) if denominator else None
+        return OutputScore(
+            name=self.output,
+            task=self.task,
+            metric=self.name,
+            value=round(numerator / denominator, 6) if denominator else None,
+            threshold=self.threshold,
+            interval=(round(bounds[0], 6), round(bounds[1], 6)) if bounds else None,
+            sqnr_db=sqnr_db(signal, noise_energy),
+            guessed=self.guessed,
+        )

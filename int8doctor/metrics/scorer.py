@@ -1,23 +1,20 @@
 """Scoring a network's outputs over many samples."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from msgspec import structs
 
 from int8doctor.data.samples import Batch
 from int8doctor.graph.network import Array, Tensors
-from int8doctor.metrics import measures
-from int8doctor.metrics.metric import THRESHOLDS, Judge
-from int8doctor.metrics.noise import energy, noise, relative, sqnr_db
+from int8doctor.metrics.context import EVERY_OUTPUT
+from int8doctor.metrics.metric import Metric, Pair, Reading
+from int8doctor.metrics.noise import relative
 from int8doctor.records.comparison import OutputScore
 
-_NUMERATOR, _DENOMINATOR, _SIGNAL, _NOISE, _FP32_RIGHT, _INT8_RIGHT = range(6)
-
-Tally = Array
-"""Samples by judges by the six figures above. Tallies of batches are concatenated."""
+Tally = list[tuple[Reading, ...]]
+"""For each sample of a batch, each metric's reading."""
 
 
 def batch_size(batch: Batch) -> int:
@@ -37,70 +34,56 @@ def per_sample(tensors: Tensors, batch: Batch) -> list[Tensors]:
     ]
 
 
+def pairs(batch: Batch, reference: Tensors, quantized: Tensors) -> Iterator[Pair]:
+    parts = (per_sample(tensors, batch) for tensors in (batch.feed, reference, quantized))
+    return map(Pair, batch.identities, *parts)
+
+
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    judges: Sequence[Judge]
-    labels: Array | None
-    min_score: float | None
+    metrics: Sequence[Metric]
+    min_scores: Mapping[str, float]
     judged: bool
     """False on synthetic samples, whose task scores say nothing about real ones."""
 
-    def tally(self, batch: Batch, reference: Tensors, other: Tensors) -> Tally:
-        tally = np.full((batch.size, len(self.judges), 6), np.nan)
-        for index, pair in enumerate(zip(per_sample(reference, batch), per_sample(other, batch), strict=True)):
-            for judge, row in zip(self.judges, tally[index], strict=True):
-                view = judge.view(pair[0])
-                if pair[0][judge.output].shape != pair[1][judge.output].shape:
-                    row[:4] = 0, 1, energy(view), energy(view)
-                    continue
-                row[:4] = *judge.score(*pair), energy(view), noise(view, judge.view(pair[1]))
-                if self.labels is not None and judge.label and judge.label(pair[0]).size == 1:
-                    row[4:] = [judge.label(outputs).item() == self.labels[batch.start + index] for outputs in pair]
-        return tally
+    def tally(self, batch: Batch, reference: Tensors, quantized: Tensors) -> Tally:
+        return [tuple(metric.update(pair) for metric in self.metrics) for pair in pairs(batch, reference, quantized)]
+
+    def energies(self, batch: Batch, reference: Tensors, quantized: Tensors) -> Array:
+        """For each metric, the batch's signal and noise. This costs far less than a tally can."""
+        return np.sum([[m.energies(pair) for m in self.metrics] for pair in pairs(batch, reference, quantized)], axis=0)
+
+    def readings(self, tallies: Iterable[Tally]) -> dict[Metric, tuple[Reading, ...]]:
+        rows = (row for tally in tallies for row in tally)
+        return dict(zip(self.metrics, zip(*rows, strict=True), strict=True))
 
     def scores(self, tallies: Iterable[Tally]) -> tuple[OutputScore, ...]:
         """One score for each output and metric: the worst, where channel groups give several."""
-        tally = np.concatenate(list(tallies))
         worst: dict[tuple[str, str], OutputScore] = {}
-        for index, judge in enumerate(self.judges):
-            score = self._score(judge, tally[:, index])
-            rival = worst.setdefault((judge.output, judge.metric), score)
-            if (score.value or 0) < (rival.value or 0):
-                worst[judge.output, judge.metric] = score
+        for metric, readings in self.readings(tallies).items():
+            score = self._with_status(metric.compute(readings))
+            if (score.value or 0) < (worst.setdefault(score.key, score).value or 0):
+                worst[score.key] = score
         return tuple(worst.values())
 
-    def _score(self, judge: Judge, rows: Array) -> OutputScore:
-        totals = rows.sum(axis=0)
-        threshold = THRESHOLDS[judge.task] if self.min_score is None else self.min_score
-        value, bounds = None, None
-        status: Literal["pass", "doubtful", "fail", "not-judged"] = "not-judged"
-        if totals[_DENOMINATOR]:
-            value = round(float(totals[_NUMERATOR] / totals[_DENOMINATOR]), 6)
-            low, high = measures.interval(rows[:, _NUMERATOR], rows[:, _DENOMINATOR], judge.counts_events)
-            bounds = round(low, 6), round(high, 6)
-            if self.judged and value >= threshold:
-                status = "pass"
-            elif self.judged:
-                status = "fail" if high < threshold or self.min_score is not None else "doubtful"
-        accuracies = [None if np.isnan(total) else round(total / len(rows), 6) for total in totals[4:].tolist()]
-        return OutputScore(
-            name=judge.output,
-            task=judge.task,
-            metric=judge.metric,
-            value=value,
-            threshold=threshold,
-            interval=bounds,
-            status=status,
-            sqnr_db=sqnr_db(float(totals[_SIGNAL]), float(totals[_NOISE])),
-            fp32_accuracy=accuracies[0],
-            int8_accuracy=accuracies[1],
-        )
+    def min_score(self, output: str) -> float | None:
+        return self.min_scores.get(output, self.min_scores.get(EVERY_OUTPUT))
+
+    def _with_status(self, score: OutputScore) -> OutputScore:
+        limit = self.min_score(score.name)
+        score = score if limit is None else structs.replace(score, threshold=limit)
+        if not self.judged or score.value is None or score.interval is None:
+            return score
+        if score.value >= score.threshold:
+            return structs.replace(score, status="pass")
+        is_sure = score.interval[1] < score.threshold and not score.guessed
+        return structs.replace(score, status="fail" if is_sure or limit is not None else "doubtful")
 
 
 def relative_noise(tallies: Iterable[Tally]) -> Array:
-    """Noise over signal, for each judge."""
-    totals = np.concatenate(list(tallies)).sum(axis=0)
-    return relative(totals[:, _NOISE], totals[:, _SIGNAL])
+    """Noise over signal, for each metric."""
+    totals = np.sum([[(r.noise, r.signal) for r in row] for tally in tallies for row in tally], axis=0)
+    return relative(totals[:, 0], totals[:, 1])
 
 
 def worst_score(scores: Iterable[OutputScore]) -> OutputScore | None:

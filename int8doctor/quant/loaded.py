@@ -15,6 +15,7 @@ from int8doctor.graph.layout import Layout, lay_out
 from int8doctor.graph.load import load_network
 from int8doctor.graph.network import Network
 from int8doctor.quant import facts
+from int8doctor.quant.candidate import Candidate
 from int8doctor.quant.engine_plan import follow_engine
 from int8doctor.quant.lift import lift, table_of
 from int8doctor.quant.placement import place
@@ -39,6 +40,16 @@ class LoadedModel:
     qdq_problems: tuple[QdqProblem, ...] = ()
     reference: Network | None = None
     notes: tuple[str, ...] = ()
+
+    @property
+    def candidate(self) -> Candidate:
+        """The model as the user would build it."""
+        return Candidate(self.layout, self.plan)
+
+    @property
+    def is_simulated(self) -> bool:
+        """Whether there is a quantized run to compare with the float one."""
+        return bool(self.plan.roundings or self.plan.weights or self.reference)
 
     @property
     def main_input(self) -> str | None:

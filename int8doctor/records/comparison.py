@@ -35,6 +35,8 @@ class OutputScore(Struct, frozen=True, kw_only=True):
     sqnr_db: float | None = None
     fp32_accuracy: float | None = None
     int8_accuracy: float | None = None
+    guessed: bool = False
+    """The task is a guess, or the metric a proxy, so this score alone fails nothing."""
 
     @property
     def key(self) -> tuple[str, str]:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from int8doctor.records.comparison import Comparison, OutputScore
+from int8doctor.records.comparison import Comparison, OutputScore, SampleSet, TensorRange
 from int8doctor.records.device import BuildLog, DeviceRun, Engine, Target
 from int8doctor.records.model import ModelFacts
 from int8doctor.records.report import Finding, Severity
@@ -86,6 +86,10 @@ class Rule(Struct, frozen=True, kw_only=True):
     """Rules whose findings are mere symptoms when this one reports an error, and are folded into it."""
     stands_alone: Callable[[Evidence], bool] | None = None
     """When it returns true, this rule's findings are never folded into another's."""
+    noted_by_cause: bool = False
+    """When a finding is folded into its cause, its headline stays, as a note of that cause."""
+    is_faulty_range: Callable[[TensorRange, SampleSet], bool] | None = None
+    """For the rules that name a fault of ranges: the layer comparison asks it of every rounded tensor."""
 
     def finding(
         self,

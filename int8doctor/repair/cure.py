@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
-from int8doctor.deploy.pins import int8_readers, left_int8
-from int8doctor.diagnose.probes import measure_errors, measure_impacts, screened, sites_of
-from int8doctor.evaluate.evaluator import Bench, spread
+from int8doctor.config import Settings
+from int8doctor.diagnose.probes import layers_of, measure_errors, own_part, screened
+from int8doctor.evaluate.evaluator import Evaluator
+from int8doctor.evaluate.reference import spread
 from int8doctor.evaluate.statistics import gather
 from int8doctor.graph.fusion import FusedLayer
 from int8doctor.metrics.scorer import relative_noise
+from int8doctor.quant.float_layers import int8_readers, left_int8
 from int8doctor.quant.placement import place
 from int8doctor.quant.plan import Plan
 from int8doctor.records.repair import TradeOff
@@ -36,41 +38,41 @@ _STEP_NAMES = {
 class Cure:
     """Runs the search when made. Everything is chosen on the batches `choice`."""
 
-    def __init__(self, bench: Bench, choice: Sequence[int]) -> None:
-        self._bench, self._layout = bench, bench.subject.layout
+    def __init__(self, evaluator: Evaluator, choice: Sequence[int], settings: Settings) -> None:
+        self._settings, self._float = settings, evaluator.reference.unquantized
+        self._evaluator, self._layout = evaluator, evaluator.reference.model.layout
         self._batches = [choice[index] for index in spread(len(choice), _MOST_TRIAL_BATCHES)]
-        self.sample_count = bench.samples.subset(self._batches).count
+        self.sample_count = evaluator.reference.count(self._batches)
         self._trials: list[Trial] = []
         self.minimal = True
         options = self._options(choice)
-        bench.keep_outputs(self._batches)
 
         tried = {name: self._try(_STEP_NAMES[name], ranges) for name, ranges in options.items()}
-        is_explicit = bench.settings.min_score is not None
-        self.goal = Goal(bench.scorer.judges, tried.values(), is_explicit)
-        self._weights = self.goal.judge_weights(tried["minmax"])
+        is_explicit = self._settings.min_score is not None
+        self.goal = Goal(evaluator.scorer.metrics, tried.values(), is_explicit)
+        self._weights = self.goal.metric_weights(tried["minmax"])
         # The default goal is itself drawn from these trials, and already leaves room for luck.
         passing = [t for t in tried.values() if (self._is_safe(t) if is_explicit else self.goal.is_met(t))]
         self.best = min(passing or tried.values(), key=self._harm)
         if tried.get(GIVEN) in passing and self._harm(tried[GIVEN]) <= _TOLERATED_NOISE * self._harm(self.best):
             self.best = tried[GIVEN]
         if not passing:
-            self._weights = self.goal.judge_weights(self.best)
+            self._weights = self.goal.metric_weights(self.best)
             self._tune_then_fall_back(options)
 
     def _options(self, choice: Sequence[int]) -> dict[str, Ranges]:
-        bench, subject = self._bench, self._bench.subject
-        distributions = gather(bench, choice, set(bench.layout.boundaries()))
+        evaluator, loaded = self._evaluator, self._evaluator.reference.model
+        distributions = gather(evaluator, choice, set(evaluator.reference.layout.boundaries()))
         self.peaks = {name: distribution.top for name, distribution in distributions.items()}
-        given = None if subject.scales_are_foreign else subject.table
+        given = None if loaded.scales_are_foreign else loaded.table
         return candidates(
-            self._layout, distributions, given, bench.settings.percentile, bench.samples.subset(choice).count
+            self._layout, distributions, given, self._settings.percentile, evaluator.reference.count(choice)
         )
 
     def _try(self, step: str, ranges: Ranges, in_float: frozenset[FusedLayer] = frozenset()) -> Trial:
         plan = place(self._layout, as_table(ranges), in_float)
-        tallies = self._bench.evaluate(plan, self._batches, f"Trying {step}")
-        scores = {score.key: score for score in self._bench.scorer.scores(tallies)}
+        tallies = self._evaluator.evaluate(self._float.with_plan(plan), self._batches, f"Trying {step}")
+        scores = {score.key: score for score in self._evaluator.scorer.scores(tallies)}
         self._trials.append(Trial(step, ranges, plan, scores, relative_noise(tallies)))
         return self._trials[-1]
 
@@ -81,18 +83,21 @@ class Cure:
         return self.goal.overshoot(trial, self._trials) <= 1
 
     def _some_batches(self, fewest: int, most: int) -> list[int]:
-        count = self._bench.affordable(fewest, most)
+        count = self._evaluator.affordable(fewest, most)
         return [self._batches[index] for index in spread(len(self._batches), count)]
 
     def _impacts(self, plans: Sequence[Plan], batches: Sequence[int], stage: str) -> list[float]:
-        return (measure_impacts(self._bench, plans, batches, stage) @ self._weights).tolist()
+        return (self._evaluator.impacts(self._float, plans, batches, stage) @ self._weights).tolist()
 
     def _tune_then_fall_back(self, options: dict[str, Ranges]) -> None:
         plan = self.best.plan
-        sites = sites_of(self._bench.layout, plan)
-        sites = screened(sites, measure_errors(self._bench, plan, sites, self._batches[:2]))
+        layers = screened(
+            layers_of(self._evaluator.reference.layout, plan),
+            plan,
+            measure_errors(self._evaluator, self._float.with_plan(plan), self._batches[:2]),
+        )
         related = families(self._layout, plan, self.best.ranges)
-        leaders = [name for site in sites for name in site.own.by_tensor if name in related]
+        leaders = [name for layer in layers for name in own_part(plan, layer).by_tensor if name in related]
         plans = [plan.only(related[name]) for name in leaders]
         noises = dict(zip(leaders, self._impacts(plans, self._some_batches(4, 8), "Weighing ranges"), strict=True))
         noises |= self._tune(sorted(noises, key=noises.__getitem__, reverse=True)[:_MOST_TUNED], related, options)
@@ -104,7 +109,7 @@ class Cure:
             NoiseSource(frozenset().union(*(readers[member] for member in related[name])), noise)
             for name, noise in noises.items()
         ]
-        weighted = [site.group for site in sites if site.group and site.own.weights]
+        weighted = [layer for layer in layers if own_part(plan, layer).weights]
         plans = [plan.only(weights=[group.head.id]) for group in weighted]
         impacts = self._impacts(plans, self._some_batches(2, 8), "Weighing weights")
         self._fall_back([*sources, *(NoiseSource(frozenset([g]), n) for g, n in zip(weighted, impacts, strict=True))])
@@ -130,7 +135,7 @@ class Cure:
     def _fall_back(self, sources: Sequence[NoiseSource[FusedLayer]]) -> None:
         start, groups = self.best, self._layout.layers
         total = max(1, sum(group.macs for group in groups))
-        least_int8 = self._bench.settings.min_int8_share
+        least_int8 = self._settings.min_int8_share
         budget = start.plan.int8_share(groups) - (_DEFAULT_LEAST_INT8 if least_int8 is None else least_int8)
         trials = {frozenset[FusedLayer](): start}
 
@@ -140,7 +145,7 @@ class Cure:
             return self.goal.overshoot(trials[layers], self._trials)
 
         shares = {group: group.macs / total for group in groups}
-        search = search_fallback(sources, shares, _SWITCH_COST, budget, overshoot, self._bench.affordable(8, 40))
+        search = search_fallback(sources, shares, _SWITCH_COST, budget, overshoot, self._evaluator.affordable(8, 40))
         self.best, self.minimal = trials[search.chosen], search.stopped == "minimal"
         if search.stopped == "out-of-reach":  # with the reserve; the bare goal may still have been met
             met = [trial for trial in trials.values() if self.goal.is_met(trial)]

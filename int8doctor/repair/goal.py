@@ -7,7 +7,7 @@ import numpy as np
 
 from int8doctor.errors import InputError
 from int8doctor.graph.network import Array
-from int8doctor.metrics.metric import Judge
+from int8doctor.metrics.metric import Metric
 from int8doctor.quant.plan import Plan
 from int8doctor.records.comparison import OutputScore
 from int8doctor.repair.range_sets import Ranges
@@ -28,13 +28,13 @@ class Trial:
     plan: Plan
     scores: dict[Key, OutputScore]
     noise: Array
-    """For each judge."""
+    """For each metric."""
 
 
 class Goal:
-    def __init__(self, judges: Sequence[Judge], all_int8: Iterable[Trial], is_explicit: bool) -> None:
+    def __init__(self, metrics: Sequence[Metric], all_int8: Iterable[Trial], is_explicit: bool) -> None:
         """By default, a little under the best of the `all_int8` trials, and never under the task's threshold."""
-        self._judges = judges
+        self._metrics = metrics
         self.scores: dict[Key, float] = {}
         for score in (score for trial in all_int8 for score in trial.scores.values()):
             if score.value is not None and score.interval:
@@ -70,18 +70,18 @@ class Goal:
         return worst
 
     def _of(self, key: Key) -> list[int]:
-        return [index for index, judge in enumerate(self._judges) if (judge.output, judge.metric) == key]
+        return [index for index, metric in enumerate(self._metrics) if metric.key == key]
 
     def _noise(self, trial: Trial, key: Key) -> float:
         return float(trial.noise[self._of(key)].max())
 
     def _power(self, key: Key) -> float:
         """A cosine falls with the noise's energy; decisions flip, and overlaps shrink, with its amplitude."""
-        return 0.5 if "IoU" in key[1] or self._judges[self._of(key)[0]].counts_events else 1.0
+        return 0.5 if "IoU" in key[1] or self._metrics[self._of(key)[0]].counts_events else 1.0
 
-    def judge_weights(self, trial: Trial) -> Array:
-        """Weights that put the judges' noises on one scale, by how much of its allowance each one uses."""
-        weights = np.zeros(len(self._judges))
+    def metric_weights(self, trial: Trial) -> Array:
+        """Weights that put the metrics' noises on one scale, by how much of its allowance each one uses."""
+        weights = np.zeros(len(self._metrics))
         for key, goal in self.scores.items():
             used = (self._loss(trial, key) + 0.001) / (1.001 - goal)
             weights[self._of(key)] = used ** (1 / self._power(key)) / self._noise(trial, key)

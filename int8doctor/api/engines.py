@@ -7,23 +7,18 @@ from pathlib import Path
 
 from msgspec import structs
 
-from int8doctor.api.examining import examine
 from int8doctor.backends.input_shapes import shape_spans
 from int8doctor.backends.tensorrt import Build, require_tensorrt, running_engine
-from int8doctor.config import Settings
 from int8doctor.device.saved_outputs import SavedOutputs
 from int8doctor.diagnose.agreement import Agreement, Measured, expectations
-from int8doctor.diagnose.examination import Examination
 from int8doctor.diagnose.live_run import LiveRun
 from int8doctor.diagnose.saved_run import measure_saved
 from int8doctor.errors import InputError
-from int8doctor.evaluate.evaluator import Bench, samples_for
+from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.metrics.scorer import against_goal
 from int8doctor.quant.export import save, to_qdq
-from int8doctor.quant.loaded import load_model
 from int8doctor.records.comparison import Comparison
 from int8doctor.records.device import Target
-from int8doctor.records.progress import Progress
 from int8doctor.records.repair import FixReport
 from int8doctor.records.rule import Evidence
 from int8doctor.records.scales import FIRST_WITHOUT_CACHES, Version, dotted
@@ -31,38 +26,23 @@ from int8doctor.scales import cache_header, read_scales
 from int8doctor.wording import counted
 
 
-def examine_on_device(
-    model: Path, scales: Path | None, evidence: Evidence, settings: Settings, progress: Progress
-) -> Examination:
-    """The simulated examination, with what the engine did added to it."""
+class DeviceComparison:
+    """Made before the simulation's long part, so that saved results which do not fit, or a missing GPU, stop it."""
 
-    def bench() -> Bench:
-        subject = load_model(model, evidence.scales, settings, evidence.engine if settings.layer_info else None)
-        return Bench(subject, samples_for(subject, settings), settings, progress)
+    def __init__(self, evaluator: Evaluator, model: Path, saved: Path | None) -> None:
+        self._evaluator, self._model = evaluator, model
+        self._saved = measure_saved(evaluator, SavedOutputs(saved)) if saved else None
+        if not saved:
+            require_tensorrt()
 
-    if settings.device_outputs:
-        if settings.backend == "tensorrt":
-            raise InputError("--device-outputs and --backend tensorrt are two engines; give one of them")
-        if not settings.data:
-            raise InputError("--device-outputs needs the inputs that the device ran; add --data")
-        saved = SavedOutputs(settings.device_outputs)
-        # First, so that results which do not fit are refused before the long part.
-        measured = measure_saved(bench(), saved)
-        examination = examine(model, scales, evidence, settings, progress)
-    else:
-        version = require_tensorrt()
-        examination = examine(model, scales, evidence, settings, progress)
-        measured = _measure_engine(bench(), model, examination.evidence, version)
-    found = examination.evidence
-    return replace(
-        examination,
-        evidence=structs.replace(
-            found,
+    def added_to(self, evidence: Evidence) -> Evidence:
+        measured = self._saved or _measure_engine(self._evaluator, self._model, evidence, require_tensorrt())
+        return structs.replace(
+            evidence,
             device=measured.run,
-            engine=measured.engine or found.engine,
-            comparison=_with_device_scores(found.comparison, measured) if found.comparison else None,
-        ),
-    )
+            engine=measured.engine or evidence.engine,
+            comparison=_with_device_scores(evidence.comparison, measured) if evidence.comparison else None,
+        )
 
 
 def _with_device_scores(comparison: Comparison, measured: Measured) -> Comparison:
@@ -77,27 +57,27 @@ def _with_device_scores(comparison: Comparison, measured: Measured) -> Compariso
     return structs.replace(comparison, source=run.source, outputs=measured.outputs, samples=samples, notes=notes)
 
 
-def _float_build(bench: Bench, model: Path, target: Target | None) -> Build:
-    spans = shape_spans(bench.subject.layout.network, (batch.feed for batch in bench.samples))
-    return Build(model, spans, bench.samples.batch(0).feed, dla=bool(target and target.dla))
+def _float_build(evaluator: Evaluator, model: Path, target: Target | None) -> Build:
+    spans = shape_spans(evaluator.reference.model.layout.network, (batch.feed for batch in evaluator.samples))
+    return Build(model, spans, evaluator.samples.batch(0).feed, dla=bool(target and target.dla))
 
 
-def _measure_engine(bench: Bench, model: Path, evidence: Evidence, version: Version) -> Measured:
-    subject, build = bench.subject, _float_build(bench, model, evidence.target)
+def _measure_engine(evaluator: Evaluator, model: Path, evidence: Evidence, version: Version) -> Measured:
+    loaded, build = evaluator.reference.model, _float_build(evaluator, model, evidence.target)
     suspects = evidence.comparison.suspects if evidence.comparison else ()
     with tempfile.TemporaryDirectory(prefix="int8doctor-") as folder:
-        if subject.quantized:
+        if loaded.quantized:
             build, route = replace(build, quantized=True), "the Q/DQ model as given"
-        elif subject.table is None:
+        elif loaded.table is None:
             route = "the float model, without INT8"
         elif version >= FIRST_WITHOUT_CACHES:
             build = replace(build, model=Path(folder, "model.qdq.onnx"), quantized=True)
-            save(to_qdq(subject.layout.network, subject.plan), build.model)
+            save(to_qdq(loaded.layout.network, loaded.plan), build.model)
             route = "the model converted to Q/DQ, since it reads no cache"
         else:
-            build = replace(build, scales=subject.table.scales)
+            build = replace(build, scales=loaded.table.scales)
             route = f"a copy of the scales under the header {cache_header(version)}"
-        measured = LiveRun(bench, build, version).measure(s.tensor for s in suspects if s.tensor)
+        measured = LiveRun(evaluator, build, version).measure(s.tensor for s in suspects if s.tensor)
     notes = (f"TensorRT {dotted(version)} built from {route}.", *measured.run.notes)
     # An engine that was never meant to be INT8 is not judged on its INT8 share.
     engine = measured.engine if build.quantized or build.scales else None
@@ -106,7 +86,7 @@ def _measure_engine(bench: Bench, model: Path, evidence: Evidence, version: Vers
 
 def confirm_on_engine(
     report: FixReport,
-    bench: Bench,
+    evaluator: Evaluator,
     batches: Sequence[int],
     *,
     model: Path,
@@ -115,16 +95,16 @@ def confirm_on_engine(
     target: Target | None,
 ) -> FixReport:
     """Build what `fix` wrote, and score it on the held-out batches."""
-    version, build = require_tensorrt(), _float_build(bench, model, target)
-    if bench.subject.quantized or version >= FIRST_WITHOUT_CACHES:
+    version, build = require_tensorrt(), _float_build(evaluator, model, target)
+    if evaluator.reference.model.quantized or version >= FIRST_WITHOUT_CACHES:
         build, route = replace(build, model=qdq_model, quantized=True), qdq_model.name
     else:
         build, route = replace(build, scales=read_scales(cache).scales, fallback=report.fallback), cache.name
-    agreement = Agreement(bench, "the engine")
-    bench.progress("Building the engine", 0, 1)
-    with running_engine(build, version, bench.outputs) as engine:
+    agreement = Agreement(evaluator, "the engine")
+    evaluator.progress("Building the engine", 0, 1)
+    with running_engine(build, version, evaluator.reference.outputs) as engine:
         weighted = [layer for layer in engine.layers().layers if layer.weighted and layer.precision]
-        for expected in expectations(bench, (), batches, "Confirming on the engine"):
+        for expected in expectations(evaluator, (), batches, "Confirming on the engine"):
             agreement.add(expected, engine(expected.batch.feed))
     if not (scores := agreement.scores()):
         raise InputError("the engine does not give the tensors that were scored; leave out --backend")

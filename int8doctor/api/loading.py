@@ -1,0 +1,67 @@
+"""From files and options to an evaluator, and the checks that all commands begin with."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from int8doctor.config import Settings
+from int8doctor.data.declared import declared_preprocessing
+from int8doctor.data.load import load_samples
+from int8doctor.data.samples import Samples
+from int8doctor.data.synthetic import synthetic_samples
+from int8doctor.errors import InputError
+from int8doctor.evaluate.evaluator import Evaluator
+from int8doctor.evaluate.reference import Reference
+from int8doctor.files import refuse_overwrite
+from int8doctor.metrics.context import EVERY_OUTPUT, Scoring
+from int8doctor.quant.loaded import LoadedModel, load_model
+from int8doctor.records.preprocessing import implied_by
+from int8doctor.records.progress import Progress
+from int8doctor.records.scales import ScaleTable, usable
+
+_LARGEST_INPUT_RANGE = 1e6
+
+
+def prepare(model: Path, table: ScaleTable | None, settings: Settings, progress: Progress) -> Evaluator:
+    return evaluator_for(load_model(model, table, settings), settings, progress)
+
+
+def evaluator_for(model: LoadedModel, settings: Settings, progress: Progress) -> Evaluator:
+    scoring = Scoring(
+        tasks={EVERY_OUTPUT: settings.task} if settings.task else {},
+        min_scores={} if settings.min_score is None else {EVERY_OUTPUT: settings.min_score},
+        max_accuracy_drop=settings.max_accuracy_drop,
+        decoder=settings.decoder,
+        metric=settings.metric,
+    )
+    return Evaluator(Reference(model, samples_for(model, settings)), scoring, settings.provider, progress)
+
+
+def samples_for(model: LoadedModel, settings: Settings) -> Samples:
+    """The user's samples, or synthetic ones that follow the declared or implied preprocessing."""
+    inputs = model.layout.network.inputs
+    found = {spec.name: model.input_range(spec.name) for spec in inputs}
+    ranges = {name: size for name, size in found.items() if size and usable(size) and size < _LARGEST_INPUT_RANGE}
+    implied = implied_by(ranges[model.main_input]) if model.main_input in ranges else None
+    if settings.data:
+        return load_samples(inputs, settings, implied)
+    if settings.labels:
+        raise InputError("--labels needs the samples that they belong to; add --data")
+    return synthetic_samples(inputs, declared_preprocessing(settings) or implied, ranges)
+
+
+def require_data(settings: Settings, command: str) -> None:
+    if settings.data is None:
+        raise InputError(f"`{command}` needs real samples; add --data")
+
+
+def require_folder(out: Path) -> None:
+    if out.exists() and not out.is_dir():
+        raise InputError(f"--out {out} is a file; give a folder")
+
+
+def protect_inputs(outputs: Iterable[Path], inputs: Iterable[Path | None], settings: Settings) -> None:
+    refuse_overwrite(list(outputs), [*filter(None, inputs), *settings.input_files().values()])
+
+
+def sample_notes(evaluator: Evaluator) -> list[str]:
+    return [f"Samples: {problem.message}; {problem.help}." for problem in evaluator.samples.problems()]

@@ -1,0 +1,49 @@
+"""What the differences between two scale files do to a model."""
+
+from msgspec import structs
+
+from int8doctor.evaluate.evaluator import Evaluator
+from int8doctor.evaluate.reference import spread
+from int8doctor.metrics.noise import decibels
+from int8doctor.quant.plan import Plan
+from int8doctor.records.repair import DiffReport
+from int8doctor.wording import counted
+
+_IMPACT_BATCHES = 4
+_MOST_MEASURED = 100
+
+
+def ranked_by_impact(report: DiffReport, evaluator: Evaluator, plans: tuple[Plan, Plan]) -> DiffReport:
+    """The report with both scores, and with the changes that matter first."""
+    changes, unquantized = report.changed, evaluator.reference.unquantized
+    everything = range(len(evaluator.samples))
+    before, after = (
+        evaluator.scorer.scores(evaluator.evaluate(unquantized.with_plan(plan), everything, "Scoring"))
+        for plan in plans
+    )
+    runnable = set(evaluator.reference.layout.boundaries())
+    measured = [change for change in changes if change.rounded and change.tensor in runnable][:_MOST_MEASURED]
+    batches = spread(len(evaluator.samples), _IMPACT_BATCHES)
+    alone = [plan.only([change.tensor]) for change in measured for plan in plans]
+    impacts = (
+        evaluator.impacts(unquantized, alone, batches, "Measuring each change").max(axis=1).reshape(-1, 2).tolist()
+    )
+    ranked = [
+        structs.replace(change, before_impact_sqnr_db=decibels(first), after_impact_sqnr_db=decibels(second))
+        for change, (first, second) in sorted(
+            zip(measured, impacts, strict=True), key=lambda p: -abs(p[1][1] - p[1][0])
+        )
+    ]
+    note = (
+        f"Scores are simulated on {counted(evaluator.samples.count, 'sample')}, and the impact of "
+        f"{counted(len(ranked), 'rounded tensor')} on {evaluator.reference.count(batches)}."
+    )
+    rest = [change for change in changes if change not in measured]
+    return structs.replace(
+        report,
+        changed=(*ranked, *rest),
+        ranked_by="impact",
+        before=before,
+        after=after,
+        notes=(*report.notes, note),
+    )

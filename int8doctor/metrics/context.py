@@ -1,0 +1,43 @@
+"""What is known when metrics are chosen."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from int8doctor.data.samples import Samples
+from int8doctor.graph.network import Array, Network, Tensors
+from int8doctor.records.comparison import Task
+
+EVERY_OUTPUT = "*"
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """What the user asked for. Tasks and scores are by output, or for `EVERY_OUTPUT`."""
+
+    tasks: Mapping[str, Task] = field(default_factory=dict)
+    min_scores: Mapping[str, float] = field(default_factory=dict)
+    max_accuracy_drop: float | None = None
+    decoder: str | None = None
+    metric: Path | None = None
+
+
+@dataclass(frozen=True)
+class TaskContext:
+    outputs: Sequence[Tensors]
+    """The FP32 outputs of as many samples as memory allows, each without the batch axis."""
+    inputs: Tensors
+    """The first sample's."""
+    network: Network
+    """Whole, with any plugins behind the outputs that are scored."""
+    samples: Samples
+    asked: Scoring
+
+    def values(self, output: str) -> list[Array]:
+        """Of the samples for which the output is not empty."""
+        return [sample[output] for sample in self.outputs if sample[output].size]
+
+
+def named(name: str, pattern: str) -> bool:
+    return re.search(pattern, name, re.IGNORECASE) is not None

@@ -1,0 +1,60 @@
+"""What a bad value in a scale file would do, as far as the evidence shows. Several rules grade by it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from int8doctor import Evidence
+from int8doctor.rulekit import Severity, usable
+
+_MOST_BAD_ENTRIES = 0.08
+"""Working caches reach 6%."""
+_MASK_SIZE = 1e8
+
+
+class Graded(NamedTuple):
+    severity: Severity
+    tensors: tuple[str, ...]
+    reason: str
+
+
+def is_mask(evidence: Evidence, tensor: str) -> bool:
+    """Attention masks hold minus infinity, or something as large, on purpose."""
+    if evidence.model is None:
+        return "mask" in tensor.lower()
+    return evidence.model.transformer and not evidence.model.is_rounded(tensor) and _is_huge(evidence, tensor)
+
+
+def _is_huge(evidence: Evidence, tensor: str) -> bool:
+    sizes = (evidence.peak(tensor), evidence.scales.range(tensor) if evidence.scales else None)
+    return any(size is not None and size >= _MASK_SIZE for size in sizes)
+
+
+def grade(evidence: Evidence, tensors: Iterable[str]) -> Graded | None:
+    """The worst harm among these entries, and the entries that share it."""
+    names = tuple(name for name in tensors if not is_mask(evidence, name))
+    model = evidence.model
+    if model is None:
+        return _grade_without_model(evidence, names)
+    if rounded := tuple(filter(model.is_rounded, names)):
+        return Graded("error", rounded, "INT8 layers read these values, so all that follows them is wrong")
+    activations = tuple(n for n in names if n in model.tensors and model.tensors[n].kind == "activation")
+    reason = "harmless as long as TensorRT fuses as usual, because these values are never rounded"
+    return Graded("warning", activations, reason) if activations else None
+
+
+def _grade_without_model(evidence: Evidence, names: tuple[str, ...]) -> Graded | None:
+    assert evidence.scales
+    scales = evidence.scales.scales
+    names = tuple(name for name in names if "[Constant]" not in name)
+    if not names:
+        return None
+    broken = [name for name, scale in scales.items() if not usable(scale) and "[Constant]" not in name]
+    if evidence.scales_input in names and evidence.scales_input in broken:
+        return Graded("error", names, "the network's input is among them")
+    if len(broken) > _MOST_BAD_ENTRIES * len(scales) and not set(names).isdisjoint(broken):
+        return Graded("error", names, f"{len(broken)} of {len(scales)} entries are unusable, too many to be innocent")
+    return Graded(
+        "note",
+        names,
+        "working caches hold such values on masks, indices and constants; give the model to check",
+    )
