@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from int8doctor.config import split_function
 from int8doctor.errors import InputError
 
 _PACKAGE_NUMBERS = count()
@@ -62,10 +63,9 @@ def failure(error: BaseException, file: Path) -> str:
 
 def load_function(reference: str | Path, role: str) -> Callable[..., Any]:
     """The function that `FILE.py:FUNCTION` names. Its errors become `InputError`s."""
-    path, _, name = str(reference).rpartition(":")
-    if not (path.endswith(".py") and name.isidentifier()):
+    file, name = split_function(Path(reference))
+    if name is None:
         raise InputError(f"the {role} `{Path(reference).name}` names no function; write it as FILE.py:FUNCTION")
-    file = Path(path)
     function = getattr(Folder(file.parent).load(file, role), name, None)
     if not callable(function):
         raise InputError(f"{file.name} defines no function `{name}`")

@@ -55,7 +55,7 @@ def _advice(comparison: Comparison, is_error: bool) -> str:
 
 def stands_alone(evidence: Evidence) -> bool:
     """When the user set a limit, or when the loss outlives its supposed cause."""
-    limited = evidence.min_score is not None or evidence.max_accuracy_drop is not None
+    limited = bool(evidence.min_scores) or evidence.max_accuracy_drop is not None
     # With the engine at fault, the simulation shows what is left once that fault is gone.
     diverges = evidence.device and any(tensor.diverges for tensor in evidence.device.tensors)
     left = evidence.corrected or (evidence.device.simulated_outputs if evidence.device and diverges else ())

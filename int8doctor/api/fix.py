@@ -180,6 +180,6 @@ def _notes(evaluator: Evaluator, fallback: Fallback, fp16: bool) -> list[str]:
         notes.append(f"A strongly typed build runs the float layers of {QDQ_MODEL} in FP32; --fp16 types them FP16.")
     if evaluator.reference.left_out:
         notes.append(
-            f"Scores are for what goes into {listed(evaluator.reference.left_out)}; the layers past it were not checked."
+            f"Scores are for what goes into {listed(evaluator.reference.left_out)}; later layers were not checked."
         )
     return notes

@@ -15,7 +15,7 @@ from int8doctor.api.provenance import RUNNING_LIBRARIES, digests, provenance
 from int8doctor.checks.gate import changes_since, failures
 from int8doctor.checks.loader import load_rules
 from int8doctor.checks.runner import check_ignores, range_fault, run_rules
-from int8doctor.config import Settings, checked
+from int8doctor.config import EVERY_OUTPUT, Settings, checked
 from int8doctor.data.declared import declared_preprocessing
 from int8doctor.deploy.target import resolve_target
 from int8doctor.device.layer_info import read_layer_info
@@ -133,7 +133,8 @@ def _from_files(table: ScaleTable | None, settings: Settings) -> Evidence:
         target=resolve_target(settings, log),
         log=log,
         engine=read_layer_info(settings.layer_info) if settings.layer_info else log.engine if log else None,
-        min_score=settings.min_score,
+        min_score=settings.min_scores().get(EVERY_OUTPUT),
+        min_scores=settings.min_scores(),
         max_accuracy_drop=settings.max_accuracy_drop,
         min_int8_share=settings.min_int8_share,
     )
@@ -195,7 +196,11 @@ def _not_compared(evaluator: "Evaluator | None", reason: str) -> tuple[Skipped, 
         return (Skipped("comparison", reason),)
     from int8doctor.diagnose.measurement import left_out_notes
 
-    return tuple(Skipped("comparison past plugins", n, optional=True) for n in left_out_notes(evaluator.reference))
+    caveats = dict.fromkeys(metric.caveat for metric in evaluator.scorer.metrics)
+    return (
+        *(Skipped("comparison past plugins", note, optional=True) for note in left_out_notes(evaluator.reference)),
+        *(Skipped("task score", caveat) for caveat in caveats if caveat),
+    )
 
 
 def _without_model(evidence: Evidence, settings: Settings) -> Evidence:

@@ -12,7 +12,7 @@ from int8doctor.errors import InputError
 from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.evaluate.reference import Reference
 from int8doctor.files import refuse_overwrite
-from int8doctor.metrics.context import EVERY_OUTPUT, Scoring
+from int8doctor.metrics.context import Scoring
 from int8doctor.quant.loaded import LoadedModel, load_model
 from int8doctor.records.preprocessing import implied_by
 from int8doctor.records.progress import Progress
@@ -27,8 +27,8 @@ def prepare(model: Path, table: ScaleTable | None, settings: Settings, progress:
 
 def evaluator_for(model: LoadedModel, settings: Settings, progress: Progress) -> Evaluator:
     scoring = Scoring(
-        tasks={EVERY_OUTPUT: settings.task} if settings.task else {},
-        min_scores={} if settings.min_score is None else {EVERY_OUTPUT: settings.min_score},
+        tasks=settings.tasks(),
+        min_scores=settings.min_scores(),
         max_accuracy_drop=settings.max_accuracy_drop,
         decoder=settings.decoder,
         metric=settings.metric,

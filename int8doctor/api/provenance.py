@@ -6,8 +6,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from int8doctor.config import Settings
-from int8doctor.data.declared import split_data_path
+from int8doctor.config import EVERY_OUTPUT, Settings, split_function
 from int8doctor.files import sha256
 from int8doctor.records.report import InputFile, Provenance
 from int8doctor.version import __version__
@@ -39,6 +38,11 @@ def command_line(words: Iterable[str | Path], settings: Settings, options: Itera
             arguments.append(flag)
         elif option in ("mean", "std"):
             arguments.append(f"{flag}={','.join(map(str, value))}")
+        elif isinstance(value, dict):
+            for name, item in value.items():
+                arguments += [flag, str(item) if name == EVERY_OUTPUT else f"{name}={item}"]
+        elif option == "decoder" and settings.decoder_file:
+            arguments += [flag, shown_path(settings.decoder_file)]
         else:
             for item in value if isinstance(value, tuple) else (value,):
                 arguments += [flag, _argument(item)]
@@ -54,7 +58,7 @@ def digests(files: Mapping[str, Path | None], settings: Settings) -> tuple[Input
     unread = ("data", "labels") if settings.static else ()
     given = {**files, **{role: path for role, path in settings.input_files().items() if role not in unread}}
     return tuple(
-        InputFile(role, file_name(path), sha256(split_data_path(path)[0])) for role, path in given.items() if path
+        InputFile(role, file_name(path), sha256(split_function(path)[0])) for role, path in given.items() if path
     )
 
 

@@ -30,7 +30,8 @@ def measure_saved(evaluator: Evaluator, saved: SavedOutputs) -> Measured:
     if not known:
         raise InputError(
             f"{saved.name} holds only tensors that cannot be compared with this model's "
-            f"({listed(saved.tensors) or 'none'}); run this model, with {listed(evaluator.reference.outputs)} as outputs"
+            f"({listed(saved.tensors) or 'none'}); "
+            f"run this model, with {listed(evaluator.reference.outputs)} as outputs"
         )
     echoed = [spec.name for spec in network.inputs if spec.name in saved.tensors]
     agreement = Agreement(evaluator, saved.name)

@@ -1,6 +1,7 @@
 """Running and scoring candidates. The evaluator owns every session, and frees those not in use."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from threading import Lock
 from typing import Any, TypeVar
@@ -10,10 +11,10 @@ import numpy as np
 from int8doctor.backends.segments import Segments
 from int8doctor.backends.whole import WholeRun
 from int8doctor.backends.workers import in_parallel
-from int8doctor.data.samples import Batch
+from int8doctor.data.samples import Batch, Samples
 from int8doctor.evaluate.float_runs import Run, external_run, watching_run
 from int8doctor.evaluate.reference import NothingToRun, Reference, size_of, spread
-from int8doctor.graph.network import Array, Tensors
+from int8doctor.graph.network import Array
 from int8doctor.metrics.context import Scoring, TaskContext
 from int8doctor.metrics.noise import peak, relative
 from int8doctor.metrics.scorer import Scorer, Tally, per_sample
@@ -37,6 +38,7 @@ class Evaluator:
         self.provider, self.progress = provider, progress
         self._sessions: dict[Hashable, Any] = {}
         self._lock = Lock()
+        self._chooser: Evaluator | None = None
         self._peaks = np.full(len(reference.layout.boundaries()), np.nan)
         self._watched: set[int] = set()
 
@@ -100,25 +102,43 @@ class Evaluator:
 
     @cached_property
     def scorer(self) -> Scorer:
-        """Its metrics are chosen on all samples, or on as many as can be kept."""
-        reference, first = self.reference, self.reference.batch(0)
         with np.errstate(all="ignore"):
-            by_outputs = reference.kept_outputs.budget // max(size_of(self.fp32_outputs(first)), 1)
-            by_inputs = reference.kept_batches.budget // max(size_of(first.feed), 1)
-            pilots = spread(len(self.samples), max(1, min(by_outputs, max(by_inputs, _FEWEST_PILOTS))))
-            batches = self.each(lambda batch: per_sample(self.fp32_outputs(batch), batch), pilots, _RUNNING)
-            outputs: list[Tensors] = [sample for batch in batches for sample in batch]
-            inputs = per_sample(first.feed, first)[0]
-            metrics = choose_metrics(
-                TaskContext(outputs, inputs, reference.model.layout.network, self.samples, self.scoring)
-            )
+            metrics = choose_metrics(replace((self._chooser or self)._task_context(), samples=self.samples))
         if not metrics:
-            raise NothingToRun("nothing can be compared: every output is empty on the first sample")
+            raise NothingToRun("nothing can be compared: every output is empty")
         return Scorer(metrics, self.scoring.min_scores, self.samples.kind == "user")
 
+    def _task_context(self) -> TaskContext:
+        """From all samples, or as many as can be kept."""
+        reference, first = self.reference, self.reference.batch(0)
+        whole = {**first.feed, **self.fp32_outputs(first)}
+        by_outputs = reference.kept_outputs.budget // max(size_of(whole) - size_of(first.feed), 1)
+        by_inputs = reference.kept_batches.budget // max(size_of(first.feed), 1)
+        pilots = spread(len(self.samples), max(1, min(by_outputs, max(by_inputs, _FEWEST_PILOTS))))
+        batches = self.each(lambda batch: per_sample(self.fp32_outputs(batch), batch), pilots, _RUNNING)
+        part = per_sample(whole, first)[0]
+        return TaskContext(
+            outputs=[sample for batch in batches for sample in batch],
+            inputs={name: part[name] for name in first.feed},
+            batched=frozenset(name for name, values in part.items() if values.ndim < whole[name].ndim),
+            network=reference.model.layout.network,
+            samples=self.samples,
+            asked=self.scoring,
+        )
+
+    def on(self, samples: Samples) -> "Evaluator":
+        """For other samples and their labels, with the metrics that were chosen here."""
+        other = Evaluator(Reference(self.reference.model, samples), self.scoring, self.provider, self.progress)
+        other._chooser = self
+        self._free(lambda key: True)
+        return other
+
     def evaluate(self, candidate: Candidate, batches: Sequence[int], stage: str) -> list[Tally]:
-        scorer, run = self.scorer, self.run(candidate)
-        self.reference.kept_outputs.make_room(batches)
+        scorer, kept = self.scorer, self.reference.kept_outputs
+        kept.make_room(batches)
+        if all(kept.get(index) is not None for index in batches):
+            self._free(lambda key: True)
+        run = self.run(candidate)
         return list(self.each(lambda b: scorer.tally(b, self.fp32_outputs(b), run(b.feed)), batches, stage))
 
     def impacts(self, candidate: Candidate, plans: Sequence[Plan], batches: Sequence[int], stage: str) -> Array:

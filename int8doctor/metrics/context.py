@@ -5,18 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from int8doctor.config import TaskChoice
 from int8doctor.data.samples import Samples
 from int8doctor.graph.network import Array, Network, Tensors
-from int8doctor.records.comparison import Task
-
-EVERY_OUTPUT = "*"
 
 
 @dataclass(frozen=True)
 class Scoring:
-    """What the user asked for. Tasks and scores are by output, or for `EVERY_OUTPUT`."""
+    """What the user asked for. Tasks and scores are by output, or for "*"."""
 
-    tasks: Mapping[str, Task] = field(default_factory=dict)
+    tasks: Mapping[str, TaskChoice] = field(default_factory=dict)
     min_scores: Mapping[str, float] = field(default_factory=dict)
     max_accuracy_drop: float | None = None
     decoder: str | None = None
@@ -29,6 +27,8 @@ class TaskContext:
     """The FP32 outputs of as many samples as memory allows, each without the batch axis."""
     inputs: Tensors
     """The first sample's."""
+    batched: frozenset[str]
+    """The inputs and outputs that had a batch axis."""
     network: Network
     """Whole, with any plugins behind the outputs that are scored."""
     samples: Samples

@@ -51,6 +51,8 @@ class Metric(ABC):
     """The score is a share of decisions, so a few that all agree prove little."""
     guessed = False
     """The task is not certain, or the score is a proxy: falling short is then only a warning."""
+    caveat: str | None = None
+    """What it could not score, and the way out. Reports list it as a skipped check."""
 
     def __init__(self, output: str) -> None:
         self.output = output

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec import structs
 
+from int8doctor.config import EVERY_OUTPUT
 from int8doctor.data.samples import Batch
 from int8doctor.graph.network import Array, Tensors
-from int8doctor.metrics.context import EVERY_OUTPUT
 from int8doctor.metrics.metric import Metric, Pair, Reading
 from int8doctor.metrics.noise import relative
 from int8doctor.records.comparison import OutputScore

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from int8doctor.config import EVERY_OUTPUT
 from int8doctor.errors import InputError
 from int8doctor.graph.network import Array, Tensors
 from int8doctor.metrics.classification import classification_metrics
-from int8doctor.metrics.context import EVERY_OUTPUT, TaskContext, named
+from int8doctor.metrics.context import TaskContext, named
 from int8doctor.metrics.detection import detection_metrics
 from int8doctor.metrics.embedding import embedding_metrics
 from int8doctor.metrics.features import feature_metrics
@@ -40,7 +41,7 @@ def choose_metrics(context: TaskContext) -> list[Metric]:
     return metrics
 
 
-def _suits(task: Task, values: Array) -> bool:
+def _suits(task: str, values: Array) -> bool:
     return task != "detection" and (task != "segmentation" or values.squeeze().ndim in (2, 3))
 
 

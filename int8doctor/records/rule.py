@@ -58,6 +58,8 @@ class Evidence(Struct, frozen=True, kw_only=True):
     engine: Engine | None = None
     device: DeviceRun | None = None
     min_score: float | None = None
+    min_scores: dict[str, float] = {}
+    """By output, with `min_score` under "*"."""
     max_accuracy_drop: float | None = None
     min_int8_share: float | None = None
 
