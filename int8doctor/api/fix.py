@@ -1,7 +1,5 @@
 """`fix`: find a repair, prove it on held-out samples, and write it out."""
 
-import math
-from collections.abc import Sequence
 from pathlib import Path
 
 from int8doctor.api.engines import confirm_on_engine
@@ -18,21 +16,19 @@ from int8doctor.errors import InputError
 from int8doctor.evaluate.conversion import write_qdq
 from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.files import write_output
-from int8doctor.metrics.scorer import against_goal
-from int8doctor.quant.loaded import LoadedModel
-from int8doctor.quant.placement import place
-from int8doctor.quant.plan import Plan
-from int8doctor.records.comparison import OutputScore
 from int8doctor.records.progress import Progress, no_progress
-from int8doctor.records.repair import Fallback, FixReport, RangeChange
-from int8doctor.repair.cure import Cure
-from int8doctor.repair.range_sets import GIVEN, Ranges, as_table
+from int8doctor.records.repair import Fallback, FixReport
+from int8doctor.repair.changes import changed_ranges, repaired_scales
+from int8doctor.repair.hold_out import hold_out
+from int8doctor.repair.repairing import find_repair
+from int8doctor.repair.routes import int8_route
+from int8doctor.repair.trials import Trials
+from int8doctor.repair.verdict import judge
 from int8doctor.report.json import to_json
 from int8doctor.scales import format_cache, read_scales
-from int8doctor.wording import counted, listed, percent, score_text
+from int8doctor.wording import listed
 
 CACHE, QDQ_MODEL, PLAN = "calibration.cache", "model.qdq.onnx", "plan.json"
-_HOLD_OUT_EVERY = 4
 
 
 def fix(
@@ -53,43 +49,41 @@ def fix(
     names = [CACHE, QDQ_MODEL, PLAN, *(recipe.filename for recipe in recipes(Fallback(), "", target))]
     protect_inputs((out / name for name in names), [model, scales], settings)
     evaluator = prepare(model, read_scales(scales) if scales else None, settings, progress)
-    loaded, layout = evaluator.reference.model, evaluator.reference.model.layout
+    loaded = evaluator.reference.model
     _refuse_unfit(evaluator, model)
 
-    held_out = range(min(_HOLD_OUT_EVERY, len(evaluator.samples)) - 1, len(evaluator.samples), _HOLD_OUT_EVERY)
-    cure = Cure(evaluator, [index for index in range(len(evaluator.samples)) if index not in held_out], settings)
-    best = cure.best
-    before = _held_out_scores(evaluator, cure, loaded.plan, held_out) if loaded.table else ()
-    after = _held_out_scores(evaluator, cure, best.plan, held_out)
-    weakest = best.scores[cure.goal.weakest(best)]
-    met = cure.goal.is_met(best) and all(score.status != "fail" for score in after)
+    choice, held_out = hold_out(evaluator)
+    trials, route = Trials(evaluator, choice), int8_route(evaluator, choice, settings.percentile)
+    repair = find_repair(route, trials, held_out, lambda candidate: 1 - candidate.int8_share, settings.min_int8_share)
+    best, candidate = repair.best.attempt, repair.best.candidate
 
-    fallback = fallback_of(layout, place(layout, as_table(best.ranges)), best.plan, cure.peaks, target)
+    fallback = fallback_of(candidate.layout, best.unheld_plan, candidate.plan, best.peaks, target)
     header, notes = header_for(target, loaded.table)
-    conversion = write_qdq(evaluator, best.plan, cure.peaks, out / QDQ_MODEL, settings.fp16)
-    write_output(out / CACHE, format_cache(_repaired_scales(loaded, best.ranges), header))
+    conversion = write_qdq(evaluator, candidate.plan, best.peaks, out / QDQ_MODEL, settings.fp16)
+    write_output(out / CACHE, format_cache(repaired_scales(loaded, best), header))
     written_recipes = recipes(fallback, file_name(model), target, cache_route=not loaded.quantized)
     for recipe in written_recipes:
         write_output(out / recipe.filename, recipe.text)
 
-    changes = _changes(loaded, best.ranges, best.plan)
-    goal = cure.goal.scores[weakest.key]
+    changes = changed_ranges(loaded, best)
+    verdict, summary = judge(repair, changes, fallback)
+    weakest = repair.goal.weakest(repair.best.outcome)
     words: list[str | Path] = ["fix", model, *filter(None, [scales]), "--out", out]
     report = FixReport(
-        verdict="pass" if met else "fail",
-        summary=_summary(met, weakest, goal, after, changes, fallback, conversion.int8_share),
-        metric=weakest.metric,
-        goal=goal,
-        choice_samples=cure.sample_count,
-        held_out_samples=evaluator.reference.count(held_out),
-        before=before,
-        after=after,
-        int8_share_before=round(loaded.plan.int8_share(layout.layers), 6),
+        verdict=verdict,
+        summary=summary,
+        metric=weakest[1],
+        goal=repair.goal.scores[weakest],
+        choice_samples=evaluator.reference.count(trials.batches),
+        held_out_samples=held_out.count,
+        before=repair.before,
+        after=repair.after,
+        int8_share_before=round(loaded.plan.int8_share(loaded.layout.layers), 6),
         int8_share=conversion.int8_share,
         ranges=changes,
         fallback=fallback,
-        minimal=cure.minimal,
-        trade_off=cure.trade_off(),
+        minimal=repair.best.minimal,
+        trade_off=repair.trade_off,
         recipes=written_recipes,
         written=(CACHE, QDQ_MODEL, PLAN, *(recipe.filename for recipe in written_recipes)),
         notes=(*_notes(evaluator, fallback, settings.fp16), *([] if loaded.quantized else notes), *conversion.notes),
@@ -100,7 +94,13 @@ def fix(
     write_output(out / PLAN, to_json(report))  # now, so that a failed build leaves a whole simulated fix
     if settings.backend == "tensorrt":
         report = confirm_on_engine(
-            report, evaluator, held_out, model=model, cache=out / CACHE, qdq_model=out / QDQ_MODEL, target=target
+            report,
+            evaluator,
+            held_out.batches,
+            model=model,
+            cache=out / CACHE,
+            qdq_model=out / QDQ_MODEL,
+            target=target,
         )
         write_output(out / PLAN, to_json(report))
     return report
@@ -113,63 +113,6 @@ def _refuse_unfit(evaluator: Evaluator, model: Path) -> None:
         raise InputError(f"{model.name} has no convolution or matrix multiply to run in INT8")
     if len(evaluator.samples) < 2:
         raise InputError("`fix` chooses on some samples and checks on others, so one batch is too few; give more")
-
-
-def _held_out_scores(evaluator: Evaluator, cure: Cure, plan: Plan, batches: Sequence[int]) -> tuple[OutputScore, ...]:
-    scores = evaluator.scorer.scores(
-        evaluator.evaluate(evaluator.reference.unquantized.with_plan(plan), batches, "Checking on held-out samples")
-    )
-    return tuple(against_goal(score, cure.goal.scores.get(score.key, score.threshold)) for score in scores)
-
-
-def _repaired_scales(loaded: LoadedModel, ranges: Ranges) -> dict[str, float]:
-    """Entries that we know nothing of stay, unless the whole file was another model's."""
-    table = None if loaded.quantized or loaded.scales_are_foreign else loaded.table
-    return {**(table.scales if table else {}), **as_table(ranges).scales}
-
-
-def _changes(loaded: LoadedModel, ranges: Ranges, plan: Plan) -> tuple[RangeChange, ...]:
-    """Rounded tensors first, then by how far each range moved."""
-    changes = []
-    for name, choice in ranges.items():
-        old = loaded.table.range(name) if loaded.table else None
-        if choice.method != GIVEN and (name in plan.by_tensor or not loaded.quantized):
-            changes.append(
-                RangeChange(name, old if old is not None and math.isfinite(old) else None, choice.range, choice.method)
-            )
-
-    def importance(change: RangeChange) -> tuple[bool, float]:
-        moved = abs(math.log(change.after / change.before)) if change.before and change.before > 0 else math.inf
-        return change.tensor in plan.by_tensor, moved
-
-    return tuple(sorted(changes, key=importance, reverse=True))
-
-
-def _summary(
-    met: bool,
-    weakest: OutputScore,
-    goal: float,
-    after: Sequence[OutputScore],
-    changes: Sequence[RangeChange],
-    fallback: Fallback,
-    int8_share: float,
-) -> str:
-    done = [f"{counted(len(changes), 'range')} changed"] if changes else []
-    done += [f"{counted(len(fallback.layers), 'layer')} in float"] if fallback.layers else []
-    steps = " and ".join(done) or "no change"
-    share = f"{percent(int8_share)} of the work in INT8"
-    if met:
-        held = "; the held-out samples fall a little short" if any(s.status == "doubtful" for s in after) else ""
-        return f"{weakest.metric} meets the goal of {goal:g} with {steps}, and {share}{held}"
-    if (weakest.value or 0) >= goal:
-        return (
-            f"the goal of {goal:g} was met on the samples that the search used, but not on the held-out ones; "
-            "give more samples, or use quantization-aware training (QAT)"
-        )
-    return (
-        f"the goal of {goal:g} is out of reach: {weakest.metric} gets to {score_text(weakest.value or 0)} with "
-        f"{steps}, and {share}; use quantization-aware training (QAT), or lower --min-score or --min-int8-share"
-    )
 
 
 def _notes(evaluator: Evaluator, fallback: Fallback, fp16: bool) -> list[str]:

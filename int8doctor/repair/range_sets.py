@@ -1,7 +1,6 @@
 """The sets of ranges that `fix` chooses between."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import get_args
 
 from int8doctor.config import Method
@@ -10,7 +9,8 @@ from int8doctor.graph.layout import Layout
 from int8doctor.quant.calibration import Distribution, choose_range
 from int8doctor.quant.placement import place
 from int8doctor.quant.plan import Plan
-from int8doctor.records.scales import STEPS, ScaleTable, usable
+from int8doctor.records.scales import ScaleTable, usable
+from int8doctor.repair.trial import Choice, Ranges, as_table
 
 GIVEN = "given"
 
@@ -21,20 +21,7 @@ _MOST_CLIPPED = 0.03
 _MOST_HEADROOM = 0.25
 
 
-@dataclass(frozen=True)
-class Choice:
-    range: float
-    method: str
-
-
-Ranges = dict[str, Choice]
-
-
-def as_table(ranges: Ranges) -> ScaleTable:
-    return ScaleTable(format="tensorrt-cache", scales={name: c.range / STEPS for name, c in ranges.items()})
-
-
-def candidates(
+def range_sets(
     layout: Layout, distributions: Mapping[str, Distribution], given: ScaleTable | None, percentile: float, samples: int
 ) -> dict[str, Ranges]:
     """By name: the given ranges with their gross faults mended, and each method's."""

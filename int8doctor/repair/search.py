@@ -1,0 +1,92 @@
+"""The cheapest repair that meets a goal: each step in turn improves on the best trial so far."""
+
+from collections.abc import Callable, Iterable, Sequence
+from weakref import WeakKeyDictionary
+
+from int8doctor.evaluate.reference import spread
+from int8doctor.graph.layout import Layout
+from int8doctor.graph.network import Array
+from int8doctor.metrics.scorer import relative_noise
+from int8doctor.quant.candidate import Candidate
+from int8doctor.quant.plan import Plan, Rounding
+from int8doctor.repair.goal import Goal
+from int8doctor.repair.trial import Attempt, Trial
+from int8doctor.repair.trials import Trials
+
+FREE = 0.005
+"""A difference in cost, as a share of an engine's time, that is smaller than that between two builds."""
+
+Cost = Callable[[Candidate], float]
+Step = Callable[[Trial, "Search"], Iterable[Trial]]
+"""Given the best trial so far, it yields trials that may be better."""
+
+
+class Search:
+    """What a step works with."""
+
+    def __init__(self, trials: Trials, goal: Goal, cost: Cost) -> None:
+        self.evaluator, self.batches, self.goal, self.cost = trials.evaluator, trials.batches, goal, cost
+        self._trials = trials
+        self._weights: Array
+        self._measured: WeakKeyDictionary[Layout, dict[tuple[Rounding, ...], tuple[int, Array]]] = WeakKeyDictionary()
+
+    def focus_on(self, trial: Trial) -> None:
+        """From now on, harm weighs each output by how much of its allowance this trial uses."""
+        self._weights = self.goal.metric_weights(trial.outcome)
+
+    def score(self, step: str, attempt: Attempt) -> Trial:
+        """One pass over the batches, against the user's own model."""
+        return self._trials.score(step, attempt)
+
+    def some_batches(self, fewest: int, most: int) -> list[int]:
+        """The larger the model, the fewer."""
+        count = self.evaluator.affordable(fewest, most)
+        return [self.batches[index] for index in spread(len(self.batches), count)]
+
+    def split(self) -> tuple[list[int], list[int]]:
+        """Batches to fit something on, and others to check it on. A single batch has to serve as both."""
+        check = self.batches[1::3]
+        return [index for index in self.batches if index not in check], check or self.batches
+
+    def overshoot(self, trial: Trial) -> float:
+        return self.goal.overshoot(trial.outcome, self._trials.log)
+
+    def meets_goal(self, trial: Trial) -> bool:
+        """By more than luck."""
+        return self.overshoot(trial) <= 1
+
+    def harm(self, trial: Trial) -> float:
+        """Noise at the outputs, which unlike a score is smooth enough to compare close trials by."""
+        return float(trial.outcome.noise @ self._weights)
+
+    def harm_of(self, candidate: Candidate, batches: Sequence[int], stage: str) -> float:
+        return float(relative_noise(self.evaluator.evaluate(candidate, batches, stage)) @ self._weights)
+
+    def impacts(self, candidate: Candidate, plans: Sequence[Plan], batches: Sequence[int], stage: str) -> list[float]:
+        """The harm of each plan alone. Roundings that an earlier step measured as well are not run again."""
+        known = self._measured.setdefault(candidate.layout, {})
+        new = [plan for plan in plans if plan.weights or known.get(plan.roundings, (0,))[0] < len(batches)]
+        noises = dict(zip(new, self.evaluator.impacts(candidate, new, batches, stage), strict=True))
+        known.update((plan.roundings, (len(batches), noises[plan])) for plan in new if not plan.weights)
+        return [float((noises[plan] if plan in noises else known[plan.roundings][1]) @ self._weights) for plan in plans]
+
+    def prefers(self, trial: Trial, rival: Trial) -> bool:
+        """Meeting the goal comes first, then cost among those that meet it, then harm."""
+        ours, theirs = ((self.meets_goal(t), self.goal.is_met(t.outcome)) for t in (trial, rival))
+        if ours != theirs:
+            return ours > theirs
+        dearer = self.cost(trial.candidate) - self.cost(rival.candidate)
+        if any(ours) and abs(dearer) > FREE:
+            return dearer < 0
+        return self.harm(trial) < self.harm(rival)
+
+
+def search(steps: Sequence[Step], goal: Goal, cost: Cost, start: Trial, trials: Trials) -> Trial:
+    context, best = Search(trials, goal, cost), start
+    del start  # a network that a step has replaced should be freed
+    for step in steps:
+        context.focus_on(best)
+        for trial in step(best, context):
+            if context.prefers(trial, best):
+                best = trial
+    return best

@@ -1,0 +1,98 @@
+"""What `fix` tries, and what comes of trying it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from int8doctor.graph.fusion import FusedLayer
+from int8doctor.graph.layout import Layout
+from int8doctor.graph.network import Array
+from int8doctor.quant.candidate import Candidate
+from int8doctor.quant.float_layers import left_int8
+from int8doctor.quant.placement import place
+from int8doctor.quant.plan import Plan
+from int8doctor.records.comparison import OutputScore
+from int8doctor.records.scales import STEPS, ScaleTable
+
+Key = tuple[str, str]
+"""An output and a metric."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    range: float
+    method: str
+
+
+Ranges = dict[str, Choice]
+
+
+def as_table(ranges: Ranges) -> ScaleTable:
+    return ScaleTable(format="tensorrt-cache", scales={name: c.range / STEPS for name, c in ranges.items()})
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    """A candidate, and what `fix` needs beside it to write it out."""
+
+    candidate: Candidate
+    peaks: Mapping[str, float]
+    """The FP32 peak of each activation of the candidate's network."""
+    ranges: Ranges = field(default_factory=dict)
+    """What the calibration cache will hold. Empty for a format that has no cache."""
+    in_float: frozenset[str] = frozenset()
+    """The ids of the first nodes of the layers that are held in float."""
+    rewrites: tuple[str, ...] = ()
+    """A sentence for each change to the float network."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def unheld_plan(self) -> Plan:
+        """What a build from its cache would do if no layer were pinned."""
+        return place(self.candidate.layout, as_table(self.ranges))
+
+    @property
+    def float_layers(self) -> list[FusedLayer]:
+        """Those that are held in float, and the weightless ones that follow them."""
+        layout = self.candidate.layout
+        if self.ranges:
+            return left_int8(layout, self.unheld_plan, self.candidate.plan)
+        return [layer for layer in layout.layers if layer.head.id in self.in_float]
+
+    def placed(
+        self, layout: Layout | None = None, renamed: Mapping[str, str] | None = None, **changes: Any
+    ) -> "Attempt":
+        """With these fields changed, and INT8 placed as a build from its cache would place it."""
+        old = self.candidate
+        kept = {} if layout else old.plan.weights
+        layout = layout or old.layout
+        changed = replace(self, **changes)
+        in_float = [layer for layer in layout.layers if layer.head.id in changed.in_float]
+        plan = place(layout, as_table(changed.ranges), in_float)
+        plan = replace(plan, weights={node: kept.get(node, weights) for node, weights in plan.weights.items()})
+        return replace(changed, candidate=Candidate(layout, plan, old.renamed if renamed is None else renamed))
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """The figures of one trial. It holds no network, so the search can keep them all."""
+
+    step: str
+    scores: dict[Key, OutputScore]
+    noise: Array
+    """Over signal, for each metric."""
+    share: float
+    """Of the work, in low precision."""
+    float_layers: int
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    attempt: Attempt
+    outcome: Outcome
+    minimal: bool = True
+    """Returning each layer that a step moved was tried, and missed the goal."""
+
+    @property
+    def candidate(self) -> Candidate:
+        return self.attempt.candidate
