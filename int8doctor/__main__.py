@@ -1,3 +1,16 @@
-from int8doctor.cli import main
+"""The program's entry point."""
 
-main(prog_name="int8doctor")
+import signal
+
+
+def main() -> None:
+    # Before and after a command there is nothing to tidy, and Python's own handler would print a traceback.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    from int8doctor import cli
+
+    cli.main(prog_name="int8doctor")
+
+
+if __name__ == "__main__":
+    main()

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 
 from int8doctor.errors import InputError
-from int8doctor.files import read_text
+from int8doctor.files import read_toml
 from int8doctor.records.comparison import FormatName, Task
 
 CONFIG_NAME = "int8doctor.toml"
@@ -145,8 +145,5 @@ def checked(settings: Settings | None) -> Settings:
 def load_settings(path: Path | str) -> Settings:
     """Read an `int8doctor.toml`. Its paths are relative to its own folder."""
     path = Path(path)
-    try:
-        table = msgspec.toml.decode(read_text(path, "config file", may_be_empty=True))
-    except msgspec.DecodeError as error:
-        raise InputError(f"{path.name} is not valid TOML: {error}") from error
+    table = read_toml(path, "config file")
     return _convert({key.replace("-", "_"): value for key, value in table.items()}, path.name, path.parent)

@@ -120,7 +120,7 @@ def test_other_tables_become_scales(read, content, table_format):
         (b"\x08\x08\x12\x07pytorch", "ONNX model"),
         (b"ftrt\x00\x00\x00\x00", "engine"),
         (bytes(range(256)), "binary"),
-        (f"{HEADER}\na: 0\n".encode("utf-16"), "UTF-8"),
+        (f"{HEADER}\na: 0\n".encode("utf-16-le"), "UTF-8"),
         ("\n \n", "blank"),
     ],
 )

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from int8doctor.cli.commands import COMMANDS
+from int8doctor.cli.streams import tell
 from int8doctor.errors import Int8DoctorError
 from int8doctor.version import __version__
 
@@ -29,15 +30,18 @@ class _Program(click.Group):
         except MemoryError:
             code = _complain("out of memory; try a smaller --shape, or --static")
         except Exception as error:  # exit code 1 would read as a failed gate
-            code = _complain(
-                f"unexpected {type(error).__name__}: {error}; check the model with `onnx.checker`, "
-                "and report this as a bug if it is valid"
-            )
+            code = _complain(f"unexpected {type(error).__name__}: {error}; {_next_step(error)}")
         ctx.exit(code or 0)
 
 
+def _next_step(error: Exception) -> str:
+    if type(error).__module__.startswith("onnx"):
+        return "check the model with `onnx.checker`, and report this as a bug if it is valid"
+    return "please report this as a bug"
+
+
 def _complain(message: str) -> int:
-    click.echo(f"error: {_CONTROL_CHARACTERS.sub(' ', message)}", err=True)
+    tell(f"error: {_CONTROL_CHARACTERS.sub(' ', message)}")
     return _COULD_NOT_FINISH
 
 

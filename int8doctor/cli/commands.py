@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import int8doctor
+from int8doctor.cli.destinations import Run, reserve_destinations
 from int8doctor.cli.options import (
     FORMATS,
     PATH,
@@ -19,6 +20,7 @@ from int8doctor.cli.options import (
     settings_from,
     with_options,
 )
+from int8doctor.cli.streams import say
 from int8doctor.errors import InputError
 
 _MODEL = click.argument("model", type=PATH)
@@ -26,7 +28,7 @@ _OPTIONAL_SCALES = click.argument("scales", type=PATH, required=False)
 _OUTPUT = click.option("-o", "--output", type=PATH, required=True, help="The file to write.")
 
 
-@click.command()
+@click.command(cls=Run)
 @click.argument("model", type=PATH, required=False)
 @_OPTIONAL_SCALES
 @with_options(
@@ -56,17 +58,17 @@ def inspect(model: Path | None, scales: Path | None, **flags: Any) -> int:
     MODEL is a float or Q/DQ ONNX file, and SCALES a calibration cache or another scale table. Either
     works alone. Exits 0 on a pass, 1 on a failure and 2 on bad input.
     """
-    from int8doctor.cli.output import check_destinations, deliver, progress_bar
+    from int8doctor.cli.output import deliver, progress_bar
 
     settings = settings_from(flags)
-    check_destinations(settings, [model, scales])
+    reserve_destinations(settings, [model, scales])
     with progress_bar() as progress:
         report = int8doctor.inspect(model, scales, settings, progress=progress)
     deliver(report, settings)
     return int(report.verdict == "fail")
 
 
-@click.command()
+@click.command(cls=Run)
 @_MODEL
 @_OPTIONAL_SCALES
 @with_options(
@@ -86,19 +88,19 @@ def fix(model: Path, scales: Path | None, **flags: Any) -> int:
     Corrects ranges first, then moves the fewest layers to float. Writes a cache, a Q/DQ model, a plan
     and recipes into --out. Needs --data. Exits 1 if the goal is out of reach.
     """
-    from int8doctor.cli.output import check_destinations, deliver, progress_bar
+    from int8doctor.cli.output import deliver, progress_bar
 
     settings = settings_from(flags, not_from_file=FORMATS)
     if settings.out is None:
         raise InputError("`fix` needs a folder to write into; add --out")
-    check_destinations(settings, [model, scales])
+    reserve_destinations(settings, [model, scales])
     with progress_bar() as progress:
         report = int8doctor.fix(model, scales, settings.out, settings, progress=progress)
     deliver(report, settings)
     return int(report.verdict == "fail")
 
 
-@click.command()
+@click.command(cls=Run)
 @_MODEL
 @_OUTPUT
 @with_options(*SAMPLES, "method", "percentile", "trt_version")
@@ -111,7 +113,7 @@ def calibrate(model: Path, output: Path, **flags: Any) -> None:
     show(calibration)
 
 
-@click.command()
+@click.command(cls=Run)
 @_MODEL
 @click.argument("scales", type=PATH)
 @_OUTPUT
@@ -128,23 +130,23 @@ def convert(model: Path, scales: Path, output: Path, **flags: Any) -> None:
     show(conversion)
 
 
-@click.command()
+@click.command(cls=Run)
 @click.argument("scales_a", type=PATH)
 @click.argument("scales_b", type=PATH)
 @click.option("--model", type=PATH, help="The float model. With --data, changes are ranked by their effect.")
 @with_options(*SAMPLES, "labels", "task", "json", "html", "markdown", "csv", "anonymize")
 def diff(scales_a: Path, scales_b: Path, model: Path | None, **flags: Any) -> None:
     """Compare two scale files."""
-    from int8doctor.cli.output import check_destinations, deliver, progress_bar
+    from int8doctor.cli.output import deliver, progress_bar
 
     settings = settings_from(flags, not_from_file=FORMATS if model else (*FORMATS, "data", "labels"))
-    check_destinations(settings, [scales_a, scales_b, model])
+    reserve_destinations(settings, [scales_a, scales_b, model])
     with progress_bar() as progress:
         report = int8doctor.diff(scales_a, scales_b, model, settings, progress=progress)
     deliver(report, settings)
 
 
-@click.command("export-inputs")
+@click.command("export-inputs", cls=Run)
 @_MODEL
 @_OPTIONAL_SCALES
 @with_options("out", *SAMPLES, *TARGET)
@@ -166,19 +168,19 @@ def export_inputs(model: Path, scales: Path | None, **flags: Any) -> None:
     print_job(job, settings.out)
 
 
-@click.command()
+@click.command(cls=Run)
 @click.argument("report", type=PATH)
 @with_options(*FORMATS, "anonymize")
 def render(report: Path, **flags: Any) -> None:
     """Show a saved JSON report again, in any format."""
-    from int8doctor.cli.output import check_destinations, deliver
+    from int8doctor.cli.output import deliver
 
     settings = settings_from(flags, not_from_file=FORMATS)
-    check_destinations(settings, [report])
+    reserve_destinations(settings, [report])
     deliver(int8doctor.load_report(report), settings)
 
 
-@click.command()
+@click.command(cls=Run)
 @click.argument("rule", required=False)
 @with_options("rules_dir")
 def explain(rule: str | None, **flags: Any) -> None:
@@ -189,9 +191,9 @@ def explain(rule: str | None, **flags: Any) -> None:
     width = min(shutil.get_terminal_size().columns, 110)
     rules = {entry.name: entry for entry in load_rules(settings_from(flags).rules_dir)}
     if rule is None:
-        click.echo(rule_list(rules.values(), width))
+        say(rule_list(rules.values(), width))
     elif rule in rules:
-        click.echo(rule_text(rules[rule], width))
+        say(rule_text(rules[rule], width))
     else:
         from difflib import get_close_matches
 
@@ -199,7 +201,7 @@ def explain(rule: str | None, **flags: Any) -> None:
         raise InputError(f"there is no rule `{rule}`; {guess}`int8doctor explain` lists them")
 
 
-@click.command()
+@click.command(cls=Run)
 @click.option("--out", type=PATH, help="Keep the demo's files in this folder. [default: a new temporary one]")
 def demo(out: Path | None) -> None:
     """Diagnose a real calibration mistake on a small built-in model."""
@@ -211,11 +213,11 @@ def demo(out: Path | None) -> None:
     folder = out or Path(tempfile.mkdtemp(prefix="int8doctor-demo-"))
     files.write_demo_files(folder)
     model, cache, data, labels = (folder / n for n in (files.MODEL, files.CACHE, files.VALIDATION, files.LABELS))
-    click.echo(click.wrap_text(files.STORY) + "\n")
+    say(click.wrap_text(files.STORY) + "\n")
     settings = int8doctor.Settings(data=data, labels=labels)
     deliver(int8doctor.inspect(model, cache, settings), settings)
     command = ["int8doctor", "inspect", model, cache, "--data", data, "--labels", labels]
-    click.echo(f"\nThe same report, from the command line:\n\n{shlex.join(map(str, command))}")
+    say(f"\nThe same report, from the command line:\n\n{shlex.join(map(str, command))}")
 
 
 COMMANDS = (inspect, fix, calibrate, convert, diff, export_inputs, render, explain, demo)

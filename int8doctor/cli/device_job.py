@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-import click
-
 from int8doctor.api.export_inputs import INPUTS, LOG, OUTPUTS, SCRIPT
+from int8doctor.cli.streams import say
 from int8doctor.records.device import DeviceJob
 from int8doctor.wording import counted
 
@@ -24,4 +23,4 @@ def print_job(job: DeviceJob, out: Path) -> None:
         job.afterwards,
     ]
     # A tensor's name could otherwise steer the terminal. The script holds the exact text.
-    click.echo("\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines))
+    say("\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines))

@@ -1,6 +1,6 @@
 """The flags. Each sets the field of `Settings` that has its name."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_type_hints
 
@@ -138,10 +138,15 @@ def with_options(*fields: str) -> Callable[[Command], Command]:
     return decorate
 
 
+def config_path(flags: Mapping[str, Any]) -> Path | None:
+    given = flags.get("config")
+    return given if isinstance(given, Path) else Path(CONFIG_NAME) if Path(CONFIG_NAME).is_file() else None
+
+
 def settings_from(flags: dict[str, Any], not_from_file: Iterable[str] = ()) -> Settings:
     """Flags override the config file, of which a command takes only the options that it has."""
     given = {field: value for field, value in flags.items() if value not in (None, ()) and field != "config"}
-    config = flags["config"] or (Path(CONFIG_NAME) if Path(CONFIG_NAME).is_file() else None)
+    config = config_path(flags)
     stored = structs.asdict(load_settings(config)) if config else {}
     overridden = {"preprocess", "mean", "std"} if given.keys() & {"preprocess", "mean", "std"} else set()
     kept = {field: stored[field] for field in (flags.keys() & stored.keys()) - overridden - set(not_from_file)}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from int8doctor.config import Settings, split_function
+from int8doctor.config import Settings
 from int8doctor.errors import InputError
 from int8doctor.records.preprocessing import PRESETS
 from int8doctor.records.samples import InputSpec, Preprocessing
@@ -81,6 +81,3 @@ def fits(shape: Sequence[int], wanted: Sequence[int | None] | None) -> bool:
 
 def shape_text(shape: Sequence[int | None] | None) -> str:
     return "of any shape" if shape is None else f"[{','.join('?' if s is None else str(s) for s in shape)}]"
-
-
-split_data_path = split_function

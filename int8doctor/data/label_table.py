@@ -27,7 +27,7 @@ class _Row(NamedTuple):
 
 
 def read_label_table(path: Path) -> list[LabelRow]:
-    rows = _rows(read_text(path, "label file"), path.name)
+    rows = _rows(read_text(path, "label table"), path.name)
     headings: Sequence[str] = ()
     if rows and _is_header(rows[0]):
         headings = rows.pop(0).cells

@@ -15,7 +15,7 @@ from int8doctor.data.stored import NPY_MAGIC, ZIP_MAGIC, Spill, open_npy
 from int8doctor.data.truth import Truth
 from int8doctor.data.yolo import is_yaml, read_data_yaml, yolo_boxes
 from int8doctor.errors import InputError
-from int8doctor.files import open_input, read_text
+from int8doctor.files import note_inputs, open_input, read_text
 from int8doctor.wording import counted
 
 _CLASS_LISTS = ("classes.txt", "obj.names", "class_names.txt")
@@ -45,6 +45,7 @@ def _from_folder(folder: Path, used: int, available: int | None, images: Sequenc
     origin = f"the folder {folder.resolve().name}"
     own = {image.absolute() for image in images}
     files = [file for file in folder_files(folder) if file.absolute() not in own]
+    note_inputs(file for file in files if file.suffix.lower() == ".png")
     texts, masks = (
         [(file.relative_to(folder).with_suffix("").as_posix(), file) for file in files if file.suffix.lower() == suffix]
         for suffix in (".txt", ".png")

@@ -16,7 +16,7 @@ from int8doctor.data.samples import Samples
 from int8doctor.data.stored import NPY_MAGIC, ZIP_MAGIC, Spill, open_npy, open_npz
 from int8doctor.data.yolo import is_yaml, validation_images
 from int8doctor.errors import InputError
-from int8doctor.files import open_input
+from int8doctor.files import encoding_of, note_inputs, open_input
 from int8doctor.records.samples import InputSpec, Preprocessing
 from int8doctor.wording import counted, listed
 
@@ -60,6 +60,8 @@ def load_samples(inputs: Sequence[InputSpec], settings: Settings, fallback: Prep
 def _kind(path: Path) -> str:
     with open_input(path, "data file") as stream:
         start = stream.read(512)
+    if encoding_of(start) == "utf-16":
+        start = start.decode("utf-16", "replace").encode()
     if is_image(path):
         return "image"
     return next((kind for kind, signature in _SIGNATURES.items() if signature.match(start)), "list")
@@ -73,6 +75,7 @@ def _array_files(folder: Path, files: Sequence[Path]) -> list[Path]:
 
 
 def _file_groups(files: Sequence[Path], inputs: Sequence[InputSpec]) -> Generator[InputArrays, None, None]:
+    note_inputs(files)
     spill = Spill()
     for file in files:
         kind = _kind(file)
@@ -117,6 +120,7 @@ def _image_samples(
 ) -> Samples:
     from int8doctor.data.images import ImageSource
 
+    note_inputs(files)
     source = ImageSource(batching, files, settings, fallback)
     count = min(len(files), settings.max_samples or len(files))
     return Samples(

@@ -17,16 +17,19 @@ import numpy as np
 from int8doctor.data.arrays import InputArrays, match_keys
 from int8doctor.data.stored import Spill, StoredArray, store_npy
 from int8doctor.errors import InputError
-from int8doctor.files import open_input
+from int8doctor.files import check_size, encoding_of, open_input
 from int8doctor.records.samples import InputSpec
 
 _BLOCK_CHARACTERS = 1 << 20
+_LARGEST_BLOCK = 1 << 28
 _BETWEEN_ITERATIONS = re.compile(r"[\s,\[\]]*")
 
 
 def json_groups(path: Path, inputs: Sequence[InputSpec], spill: Spill) -> Iterator[InputArrays]:
     """Decoded here one iteration at a time, since Polygraphy's own loader holds the whole file."""
-    with open_input(path, "data file") as stream, io.TextIOWrapper(stream, encoding="utf-8-sig") as text:
+    with open_input(path, "data file") as stream:
+        encoding = encoding_of(stream.read(2))
+    with open_input(path, "data file") as stream, io.TextIOWrapper(stream, encoding) as text:
         for feed in _iterations(text, path.name):
             if not isinstance(feed, dict) or "polygraphy_class" in feed:
                 raise InputError(
@@ -41,13 +44,14 @@ def _iterations(text: IO[str], file: str) -> Iterator[Any]:
     decoder, pending = json.JSONDecoder(), ""
     try:
         while True:
-            block = text.read(max(_BLOCK_CHARACTERS, len(pending)))
+            check_size(len(pending), f"in {file}", "iteration")
+            block = text.read(min(max(_BLOCK_CHARACTERS, len(pending)), _LARGEST_BLOCK))
             pending += block
             while pending := _BETWEEN_ITERATIONS.sub("", pending, count=1):
                 try:
                     feed, end = decoder.raw_decode(pending)
                 except json.JSONDecodeError:
-                    if block:  # the rest of this iteration is still to be read
+                    if block and pending.startswith("{"):  # the rest of this iteration is still to be read
                         break
                     raise
                 pending = pending[end:]
@@ -73,7 +77,7 @@ def script_groups(
     path: Path, function: str, inputs: Sequence[InputSpec], spill: Spill
 ) -> Generator[InputArrays, None, None]:
     """Runs the user's script. Close the generator to restore standard output."""
-    with open_input(path, "data-loader script"):
+    with open_input(path, "Python file"):
         pass
     with _as_script(path):
         try:

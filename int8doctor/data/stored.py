@@ -20,7 +20,7 @@ from numpy.lib import format as npy
 
 from int8doctor.data.batching import Array
 from int8doctor.errors import InputError
-from int8doctor.files import open_input
+from int8doctor.files import check_size, open_input
 
 NPY_MAGIC = b"\x93NUMPY"
 ZIP_MAGIC = b"PK"
@@ -139,6 +139,8 @@ def open_npz(path: Path, choose: Callable[[Sequence[str]], dict[str, str]], spil
                     stream.seek(member.header_offset)
                     lengths = _ZIP_LOCAL_HEADER.unpack(stream.read(_ZIP_LOCAL_HEADER.size))
                     in_place = (opener, stream.tell() + sum(lengths))
+                else:
+                    check_size(member.file_size, f"`{key}` in {path.name}, once unpacked,", "packed array")
                 with archive.open(member) as content:
                     origin = f"`{key}` in {path.name}"
                     arrays[name] = store_npy(content, member.file_size, origin, spill, in_place)

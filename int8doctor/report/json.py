@@ -32,5 +32,5 @@ def load_report(path: Path | str) -> AnyReport:
         if envelope.schema_version > SCHEMA_VERSION or envelope.kind not in _KINDS:
             raise InputError(f"{path.name} was written by a later int8doctor; upgrade to read it")
         return msgspec.json.decode(text, type=_KINDS[envelope.kind])
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{path.name} is not a whole int8doctor report ({error}); write one with --json") from error

@@ -1,20 +1,16 @@
 """Recognising a scale file by its content."""
 
-import codecs
-import os
 import re
 from pathlib import Path
 
 from int8doctor.errors import InputError
-from int8doctor.files import decode_text, open_input
+from int8doctor.files import decode_text, encoding_of, open_input, read_bytes
 from int8doctor.records.scales import ScaleTable
 from int8doctor.scales.cache import is_header, parse_cache, refuse_headerless_cache
 from int8doctor.scales.flatbuffers_table import is_flatbuffers_table, parse_flatbuffers_table
 from int8doctor.scales.json_tables import parse_json_table
 from int8doctor.scales.lines import filled_lines
 from int8doctor.scales.range_text import parse_range_text
-
-SIZE_LIMIT_MB = 64
 
 _START_BYTES = 4096
 # The IR version, then the tag of another field of ModelProto.
@@ -27,25 +23,19 @@ _JSON_START = re.compile(r'\s*(?:\{\s*(?:["}]|$)|\[\s*[\[\]{"])')
 
 def read_scales(path: Path) -> ScaleTable:
     """Read a calibration cache or any other supported table, whatever its extension."""
-    limit = SIZE_LIMIT_MB << 20
-    with open_input(path, "scale file") as stream:
-        start = stream.read(_START_BYTES)
-        flatbuffers = is_flatbuffers_table(start)
-        if not flatbuffers:
-            _refuse_binary(start, path)
-        too_large = os.fstat(stream.fileno()).st_size > limit
-        content = b"" if too_large else start + stream.read(limit)
-    if too_large or len(content) > limit:  # a pipe states no size
-        raise InputError(
-            f"{path.name} is over the {SIZE_LIMIT_MB} MB limit for a scale file; check that it is the calibration cache"
-        )
-    if flatbuffers:
+    if path.is_file() and path.stat().st_size > _START_BYTES:
+        # a large model or engine given by mistake is named as such, whatever its size
+        with open_input(path, "file") as stream:
+            _refuse_binary(stream.read(_START_BYTES), path)
+    content = read_bytes(path, "scale file")
+    _refuse_binary(content[:_START_BYTES], path)
+    if is_flatbuffers_table(content[:_START_BYTES]):
         return parse_flatbuffers_table(content, path.name)
     return _parse_text(decode_text(content, path), path.name)
 
 
 def _refuse_binary(start: bytes, path: Path) -> None:
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or not _CONTROL_BYTE.search(start):
+    if encoding_of(start) == "utf-16" or is_flatbuffers_table(start) or not _CONTROL_BYTE.search(start):
         return
     if _ONNX_START.match(start):
         cause = "an ONNX model, not a scale file; give the model first and the scales second"
