@@ -1,6 +1,7 @@
 """`calibrate`, `convert`, `diff` and `fix` on small models."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -8,6 +9,7 @@ import pytest
 from commands import calibrated, edited_model, problems, read_ranges, refusal, report_of, run, scaled, write_ranges
 from models import Net, conv_int8_share, cosines, noise_samples, plain_outputs
 
+from int8doctor.quant.formats.int8 import Int8
 from int8doctor.repair.fallback_search import NoiseSource, search_fallback
 
 METHODS = ["entropy", "minmax", "percentile", "mse"]
@@ -93,8 +95,9 @@ def test_convert_refuses_what_would_give_a_wrong_model(digits, tmp_path, monkeyp
     )
     foreign = write_ranges(tmp_path / "c", {f"t{index}": index + 1 for index in range(20)})
     assert "another model" in refusal("convert", digits.model, foreign, *output)
+    emit = Int8.emit
     monkeypatch.setattr(
-        "int8doctor.quant.export.weight_scales", lambda node, weights: np.ones(len(weights), np.float32)
+        Int8, "emit", lambda self, writer, value, s: emit(self, writer, value, replace(s, scale=s.scale * 50))
     )
     assert "disagrees with the simulation" in refusal("convert", digits.model, digits.healthy, *output)
     assert list((tmp_path / "out").iterdir()) == []

@@ -12,8 +12,10 @@ from int8doctor.graph.fusion import FusedLayer
 from int8doctor.graph.layout import Layout
 from int8doctor.graph.network import Array, Network, Node, Tensors, fresh_name
 from int8doctor.quant.plan import Plan, Quantizer
+from int8doctor.quant.weights import RoundedWeights
 
 _FLOAT = Plan()
+_KEPT_ROUNDINGS = 2
 _CAPTURED = "<subgraph>"
 """A reader that no plan rounds for."""
 
@@ -26,7 +28,7 @@ class _Segment:
         self.ports: dict[str, tuple[str, str]] = {}
         """By the session's input name, the tensor to feed and the node that reads it."""
         self._nodes = [self._through_ports(n, boundaries) for n in self._with_helpers(boundaries)]
-        self._sessions: dict[tuple[bool, int], tuple[Session, Array | None]] = {}
+        self._sessions: dict[tuple[bool, RoundedWeights | None], Session] = {}
         self._lock = Lock()
 
     def _with_helpers(self, boundaries: frozenset[str]) -> tuple[Node, ...]:
@@ -45,13 +47,15 @@ class _Segment:
 
     def run(self, feed: Tensors, plan: Plan) -> dict[str, Array]:
         head = self.layer.head
-        given = plan.weights.get(head.id)
-        key = head.id in plan.weights, id(given)
+        key = head.id in plan.weights, plan.weights.get(head.id)
         with self._lock:
             if key not in self._sessions:
-                # Holding `given` keeps its id from being reused.
-                self._sessions[key] = self._session(feed, plan), given
-        return self._sessions[key][0].run(feed)
+                # One session for each rounding that a search tries would hold the weights many times over.
+                for stale in [other for other in self._sessions if other[1]][:-_KEPT_ROUNDINGS]:
+                    del self._sessions[stale]
+                self._sessions[key] = self._session(feed, plan)
+            session = self._sessions[key]
+        return session.run(feed)
 
     def _session(self, feed: Tensors, plan: Plan) -> Session:
         network, head = self._network, self.layer.head

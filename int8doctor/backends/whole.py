@@ -2,16 +2,13 @@
 
 from collections.abc import Collection, Sequence
 
-import numpy as np
-from onnx import NodeProto, helper
+from onnx import helper
 
+from int8doctor.backends.graph_arithmetic import GraphArithmetic
 from int8doctor.backends.sessions import Session
 from int8doctor.graph.assemble import assemble, constants_read, typed
 from int8doctor.graph.network import Array, Network, Tensors, fresh_name
 from int8doctor.quant.plan import NETWORK_OUTPUT, Plan, Quantizer
-
-# Unlike ONNX's own, these Q/DQ operators exist under every opset.
-_QDQ_DOMAIN = "com.microsoft"
 
 
 class WholeRun:
@@ -28,35 +25,22 @@ class WholeRun:
         computed = [name for name in self._tensors if name in network.producer]
         nodes = network.ancestors(computed)
         taken = {*network.file_names, *network.producer, *network.constants}
-        protos: list[NodeProto] = []
-        constants: dict[str, Array] = {}
+        graph = GraphArithmetic(taken, network.opset)
+        protos, constants = graph.nodes, graph.constants
         rounded: dict[tuple[str, Quantizer], str] = {}
-
-        def add_constant(name: str, values: Array) -> str:
-            name = fresh_name(name, taken)
-            constants[name] = values
-            return name
 
         def read(name: str, reader: str) -> str:
             quantizer = plan.quantizer(name, reader)
             if quantizer is None:
                 return name
             if (name, quantizer) not in rounded:
-                scale = add_constant(f"{name}_scale", np.asarray(quantizer.step))
-                zero = add_constant(f"{name}_zero", np.asarray(-quantizer.low, np.uint8))
-                steps, result = fresh_name(f"{name}_steps", taken), fresh_name(f"{name}_rounded", taken)
-                for op, source, target in (
-                    ("QuantizeLinear", name, steps),
-                    ("DequantizeLinear", steps, result),
-                ):
-                    protos.append(helper.make_node(op, [source, scale, zero], [target], domain=_QDQ_DOMAIN))
-                rounded[name, quantizer] = result
+                rounded[name, quantizer] = quantizer.format.round(graph.tensor(name), quantizer.scaling, graph).name
             return rounded[name, quantizer]
 
         for node in nodes:
             inputs = [read(name, node.id) for name in node.inputs]
             if node.id in plan.weights:
-                inputs[1] = add_constant(f"{inputs[1]}_rounded", plan.rounded_weights(network, node))
+                inputs[1] = graph.constant(plan.rounded_weights(network, node))
             constants |= constants_read([*inputs, *node.captured], network.constants)
             protos.append(node.rewired(inputs).proto)
             protos[-1].name = network.layer_names[node]

@@ -9,25 +9,36 @@ import onnx_ir as ir
 
 from int8doctor.errors import InputError
 from int8doctor.graph.assemble import assemble_whole
-from int8doctor.graph.network import Array, Network, fresh_name, output_axis
-from int8doctor.quant.plan import Plan, Rounding, weight_scales
+from int8doctor.graph.network import Network, fresh_name, output_axis
+from int8doctor.quant.candidate import Candidate
+from int8doctor.quant.formats import INT8
+from int8doctor.quant.formats.nodes import NodeWriter
+from int8doctor.quant.plan import NETWORK_OUTPUT, Plan, Rounding
 from int8doctor.quant.retype import retype
+from int8doctor.quant.weights import RoundedWeights
 
-_PER_CHANNEL_OPSET = 13
 _FP16_SCALE_OPSET = 19
-_IR_VERSION_OF_OPSET = {_PER_CHANNEL_OPSET: 7, _FP16_SCALE_OPSET: 9}
 _UNCONVERTED_DOMAIN = "int8doctor.plugin"
 _LARGEST_SINGLE_FILE = 1800 << 20
 
 
-def to_qdq(network: Network, plan: Plan, fp16_except: Collection[str] | None = None) -> ir.Model:
+def to_model(candidate: Candidate, fp16_except: Collection[str] | None = None) -> ir.Model:
     """With `fp16_except`, the float remainder is typed FP16, apart from the nodes with those ids."""
-    model = _float_model(network, _PER_CHANNEL_OPSET if fp16_except is None else _FP16_SCALE_OPSET)
-    editor = _Editor(model.graph, network)
+    return to_qdq(candidate.layout.network, candidate.plan, fp16_except)
+
+
+def to_qdq(network: Network, plan: Plan, fp16_except: Collection[str] | None = None) -> ir.Model:
+    opsets = [format.opset for format in plan.formats_used]
+    for rounding in plan.roundings:
+        producer = network.producer.get(rounding.tensor)
+        opsets.append(rounding.quantizer.format.opset_behind(producer.op if producer else None))
+    model = _float_model(network, max([INT8.opset if fp16_except is None else _FP16_SCALE_OPSET, *opsets]))
+    editor = _Editor(model.graph, network, for_fp16=fp16_except is not None)
     for rounding in plan.roundings:
         editor.round_activation(rounding)
     for node_id in plan.weights:
-        editor.round_weights(node_id)
+        editor.round_weights(node_id, plan)
+    editor.rename_outputs()
     model.graph.sort()
     retype(model.graph, network, fp16_except, editor.taken)
     return model
@@ -55,7 +66,9 @@ def _float_model(network: Network, least_opset: int) -> ir.Model:
     shell.ClearField("graph")
     shell.ClearField("opset_import")
     proto.MergeFrom(shell)
-    proto.ir_version = max(shell.ir_version, _IR_VERSION_OF_OPSET[least_opset])
+    proto.ir_version = max(
+        shell.ir_version, onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", least_opset)])
+    )
     del proto.graph.value_info[:]
     model = ir.from_proto(proto)
     for name, values in assembly.weights.items():
@@ -86,52 +99,69 @@ def _upgraded(proto: onnx.ModelProto, opset: int, wanted: int) -> onnx.ModelProt
 
 
 class _Editor:
-    def __init__(self, graph: ir.Graph, network: Network) -> None:
-        self._graph, self._network = graph, network
+    def __init__(self, graph: ir.Graph, network: Network, for_fp16: bool) -> None:
+        self._graph, self._network, self._for_fp16 = graph, network, for_fp16
         self._values = ir.convenience.create_value_mapping(graph)
         self.taken = {*self._values, *network.file_names}
-        self._rounded_weights: dict[tuple[str, int], ir.Value] = {}
+        self._rounded_weights: dict[tuple[str, RoundedWeights | int], ir.Value] = {}
+        self._rounded_outputs: dict[ir.Value, ir.Value] = {}
 
     def round_activation(self, rounding: Rounding) -> None:
-        value = self._values[rounding.tensor]
+        value, quantizer = self._values[rounding.tensor], rounding.quantizer
         # Raising the opset may put new nodes in front of a reader; they read on its behalf.
         uses = [
             (node, index)
             for node, index in value.uses()
-            if node.graph is self._graph
-            and ((reader := node.outputs[0].name) in rounding.readers or reader not in self._network.producer)
+            if node.graph is self._graph and not rounding.readers.isdisjoint(self._served_by(node))
         ]
-        rounded = self._through_qdq(value, np.asarray(rounding.quantizer.step), axis=None)
+        rounded = quantizer.format.emit(self._writer(rounding.tensor), value, quantizer.scaling)
         for node, index in uses:
             node.replace_input_with(index, rounded)
+        if NETWORK_OUTPUT in rounding.readers:
+            self._rounded_outputs[value] = rounded
 
-    def round_weights(self, node_id: str) -> None:
+    def _served_by(self, node: ir.Node) -> set[str]:
+        """The ids of the network's nodes that this one stands for; none for a quantizer added here."""
+        name = next(filter(None, (value.name for value in node.outputs)))
+        if name in self._network.producer:
+            return {name}
+        readers = (use.node for value in node.outputs for use in value.uses()) if name in self._values else ()
+        return {served for reader in readers for served in self._served_by(reader)}
+
+    def rename_outputs(self) -> None:
+        """An output that is rounded keeps its name."""
+        for index, value in enumerate(self._graph.outputs):
+            if rounded := self._rounded_outputs.get(value):
+                name, rounded.type, rounded.shape = value.name, value.type, value.shape
+                value.name = fresh_name(f"{name}_unrounded", self.taken)
+                value.type = None
+                rounded.name = name
+                self._graph.outputs[index] = rounded
+
+    def round_weights(self, node_id: str, plan: Plan) -> None:
         original, node = self._network.producer[node_id], self._values[node_id].producer()
         name = original.inputs[1]
-        weights = self._network.constants[name]
-        axis = output_axis(original, weights)
-        if (name, axis) not in self._rounded_weights:
-            scales = weight_scales(original, weights)
-            self._rounded_weights[name, axis] = self._through_qdq(self._values[name], scales, axis)
+        key = name, plan.weights[node_id] or output_axis(original, self._network.constants[name])
+        if key not in self._rounded_weights:
+            self._rounded_weights[key] = self._weights(name, plan.weight_rounding(self._network, original))
         assert node
-        node.replace_input_with(1, self._rounded_weights[name, axis])
+        node.replace_input_with(1, self._rounded_weights[key])
 
-    def _through_qdq(self, value: ir.Value, scale: Array, axis: int | None) -> ir.Value:
-        stem = value.name
-        operands = [
-            self._constant(f"{stem}_scale", scale),
-            self._constant(f"{stem}_zero", np.zeros_like(scale, np.int8)),
-        ]
-        for op, result in (("QuantizeLinear", "quantized"), ("DequantizeLinear", "dequantized")):
-            name = fresh_name(f"{stem}_{op}", self.taken)
-            node = ir.node(op, [value, *operands], {} if axis is None else {"axis": axis}, name=name)
-            value = node.outputs[0]
-            value.name = fresh_name(f"{stem}_{result}", self.taken)
-            self._graph.append(node)
-        return value
+    def _weights(self, name: str, rounded: RoundedWeights) -> ir.Value:
+        exact, format, writer = self._network.constants[name], rounded.format, self._writer(name)
+        if rounded.scaling is None:
+            raise InputError(
+                f"the weights `{name}` are computed from their codes in a way that cannot be written again; "
+                "give the float model instead"
+            )
+        if format.stores_codes:
+            return format.emit_codes(writer, writer.constant("quantized", rounded.codes_for(exact)), rounded.scaling)
+        # The model keeps its float weights if they round to the plan's codes. In FP16, some would not.
+        keeps_floats = rounded.codes is None or np.array_equal(rounded.holding(exact).codes_for(exact), rounded.codes)
+        if keeps_floats and not self._for_fp16:
+            return format.emit(writer, self._values[name], rounded.scaling)
+        values = ir.LazyTensor(lambda: ir.tensor(rounded.values(exact)), ir.DataType.FLOAT, ir.Shape(exact.shape))
+        return format.emit(writer, writer.constant("rounded", values), rounded.scaling)
 
-    def _constant(self, name: str, values: Array) -> ir.Value:
-        name = fresh_name(name, self.taken)
-        value = ir.Value(name=name, const_value=ir.tensor(values, name=name))
-        self._graph.register_initializer(value)
-        return value
+    def _writer(self, stem: str) -> NodeWriter:
+        return NodeWriter(self._graph, self.taken, stem)

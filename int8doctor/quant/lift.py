@@ -4,12 +4,15 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper
 
 from int8doctor.graph import ops
-from int8doctor.graph.constants import constant_value, fold_weights
+from int8doctor.graph.constants import constant_value
 from int8doctor.graph.network import Array, Network, Node, fresh_name
-from int8doctor.quant.plan import NETWORK_OUTPUT, Plan, Quantizer, Rounding, along_axis
+from int8doctor.quant.formats import Format, read_quantizer
+from int8doctor.quant.lift_weights import lift_weights
+from int8doctor.quant.plan import NETWORK_OUTPUT, Plan, Quantizer, Rounding
+from int8doctor.quant.unknown import refuse_unknown
 from int8doctor.records.scales import STEPS, ScaleTable
 
 _RELU6 = 6.0
@@ -44,86 +47,42 @@ class Parameters:
             return None
         return cls(scale, zero_point, node.attribute("axis", 1))
 
-    def fits(self, values: Array) -> bool:
-        has_axis = -values.ndim <= self.axis < values.ndim
-        channels = values.shape[self.axis] if has_axis else 1
-        return {self.scale.size, self.zero_point.size} <= {1, channels}
-
-    def _spread(self, operand: Array, values: Array) -> Array:
-        wide = operand.astype(np.float32)
-        return wide.reshape(()) if wide.size == 1 else along_axis(wide, self.axis, values.ndim)
-
-    def quantize(self, values: Array) -> Array:
-        limits = np.iinfo(self.zero_point.dtype)
-        with np.errstate(all="ignore"):
-            steps = np.nan_to_num(np.rint(values / self._spread(self.scale, values)))
-        return np.clip(steps + self._spread(self.zero_point, values), limits.min, limits.max)
-
-    def dequantize(self, steps: Array) -> Array:
-        centred = steps.astype(np.float32) - self._spread(self.zero_point, steps)
-        return np.asarray(centred * np.nan_to_num(self._spread(self.scale, steps), posinf=0, neginf=0))
-
-    def quantizer(self) -> Quantizer | None:
-        if self.scale.size > 1 or self.zero_point.size > 1 or self.zero_point.dtype.itemsize > 1:
-            return None
-        limits, zero = np.iinfo(self.zero_point.dtype), int(self.zero_point.item())
-        return Quantizer(float(self.scale.item()), limits.min - zero, limits.max - zero)
-
 
 def lift(quantized: Network) -> tuple[Network, Plan]:
-    """Q/DQ that no plan can express, such as per-channel activations, stays in the network."""
-    network, rounded_constants = _lift_constants(quantized)
-    weights: dict[str, Array | None] = {}
-    for node in network.nodes:
-        if node.op in ops.WEIGHTED and node.inputs[1] in network.fixed:
-            sources = {node.inputs[1], *(n for a in network.ancestors(node.inputs[1:2]) for n in a.reads)}
-            if not sources.isdisjoint(rounded_constants):
-                constants = {**network.constants, **rounded_constants}
-                if (value := constant_value(network, node.inputs[1], constants)) is not None:
-                    weights[node.id] = value
-    network, roundings, renamed = _lift_activations(fold_weights(network))
-    weights = {renamed.get(node, node): value for node, value in weights.items()}
-    plan = Plan(roundings, weights)
-    int8 = (
-        node.id
-        for node in network.nodes
-        if (node.id in weights or node.op not in ops.WEIGHTED)
-        and (reads := network.data_inputs(node))
-        and all(plan.quantizer(name, node.id) for name in reads)
-    )
-    return network, replace(plan, int8=frozenset(int8))
+    """Integer Q/DQ that no plan can express, such as per-channel activations, stays in the network."""
+    network, weights = lift_weights(quantized)
+    network, roundings, renamed = _lift_activations(network)
+    plan = Plan(roundings, {renamed.get(node, node): rounded for node, rounded in weights.items()})
+    refuse_unknown(network, plan)
+    formats = {node.id: format for node in network.nodes if (format := _format_of(node, network, plan))}
+    return network, replace(plan, formats=formats)
+
+
+def _format_of(node: Node, network: Network, plan: Plan) -> Format | None:
+    """A node leaves float when all that it reads is in one format, or its weights are in one made for weights alone."""
+    weights, reads = plan.weights.get(node.id), network.data_inputs(node)
+    if weights and not weights.format.rounds_activations:
+        return weights.format
+    formats = {quantizer.format if (quantizer := plan.quantizer(name, node.id)) else None for name in reads}
+    if node.op in ops.WEIGHTED and not set(reads).issuperset(node.inputs[:2]):
+        formats.add(weights.format if weights else None)
+    return formats.pop() if reads and len(formats) == 1 else None
 
 
 def table_of(plan: Plan) -> ScaleTable:
     """A plan's ranges, in the form that the rules read."""
-    return ScaleTable(format="qdq", scales={r.tensor: r.quantizer.range / STEPS for r in plan.roundings})
-
-
-def _lift_constants(network: Network) -> tuple[Network, dict[str, Array]]:
-    """Dequantized constants become plain ones, unrounded where the model still holds the float values."""
-    exact, rounded = {}, {}
-    for node in filter(is_dequantize, network.nodes):
-        source = network.producer.get(node.inputs[0])
-        quantize = source if is_quantize(source) else None
-        values = constant_value(network, (quantize or node).inputs[0])
-        there, back = Parameters.of(quantize or node, network), Parameters.of(node, network)
-        if values is None or not (there and back and there.fits(values) and back.fits(values)):
-            continue
-        rounded[node.id] = back.dequantize(there.quantize(values) if quantize else values)
-        exact[node.id] = values if quantize else rounded[node.id]
-    nodes = tuple(node for node in network.nodes if node.id not in exact)
-    return replace(network, nodes=nodes, constants={**network.constants, **exact}).pruned(), rounded
+    ranged = (rounding for rounding in plan.roundings if rounding.quantizer.has_range)
+    return ScaleTable(format="qdq", scales={r.tensor: r.quantizer.range / STEPS for r in ranged})
 
 
 def _lift_activations(network: Network) -> tuple[Network, tuple[Rounding, ...], dict[str, str]]:
     """Also returns the new ids of the nodes whose output was renamed."""
     pairs: dict[str, tuple[str, Quantizer]] = {}
-    for node in filter(is_dequantize, network.nodes):
-        quantize = network.producer.get(node.inputs[0])
-        if quantize and is_quantize(quantize) and quantize.inputs[0] in network.varying:
-            there, back = Parameters.of(quantize, network), Parameters.of(node, network)
-            if there and back and _same(there, back) and (quantizer := there.quantizer()):
-                pairs[node.id] = quantize.inputs[0], quantizer
+    for node in network.nodes:
+        if node.id in network.varying and (found := read_quantizer(node, network)):
+            pairs[node.id] = found.source, Quantizer.of(found)
+        elif node.op == "Cast" and node.attribute("to") == TensorProto.FLOAT and node.inputs[0] in pairs:
+            pairs[node.id] = pairs[node.inputs[0]]
 
     # A pair leaves an Identity where its result must still exist under its own name.
     kept = {source for source, _ in pairs.values()}.union(*(node.captured for node in network.nodes))
@@ -162,11 +121,6 @@ def _lift_activations(network: Network) -> tuple[Network, tuple[Rounding, ...], 
     order = {name: index for index, name in enumerate(lifted.producer)}
     roundings = (Rounding(name, quantizer, frozenset(ids)) for (name, quantizer), ids in readers.items())
     return lifted, tuple(sorted(roundings, key=lambda r: order.get(r.tensor, -1))), written
-
-
-def _same(first: Parameters, second: Parameters) -> bool:
-    same_scale = np.array_equal(first.scale, second.scale, equal_nan=True)
-    return same_scale and np.array_equal(first.zero_point, second.zero_point)
 
 
 def _absorbed_clamps(network: Network, pairs: dict[str, tuple[str, Quantizer]]) -> dict[str, bool]:

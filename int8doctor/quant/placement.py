@@ -1,14 +1,16 @@
 """Which layers TensorRT runs in INT8 given a table of scales, and so which tensors it rounds."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from int8doctor.graph import ops
 from int8doctor.graph.fusion import FusedLayer
 from int8doctor.graph.layout import Layout
-from int8doctor.graph.network import Network
+from int8doctor.graph.network import Network, Node
+from int8doctor.quant.formats import INT8, Format
 from int8doctor.quant.plan import Plan, Quantizer, Rounding
-from int8doctor.records.scales import ScaleTable
+from int8doctor.quant.weights import RoundedWeights
+from int8doctor.records.scales import STEPS, ScaleTable
 
 # These calibrate before fusion, and a build then wants a range for the tensors inside layers too.
 _BEFORE_FUSION = ("EntropyCalibration2", "MinMaxCalibration")
@@ -47,10 +49,14 @@ def missing_ranges(layout: Layout, table: ScaleTable) -> dict[FusedLayer, tuple[
     return missing
 
 
-def place(layout: Layout, table: ScaleTable, in_float: Collection[FusedLayer] = ()) -> Plan:
-    """The plan of an implicit INT8 build that keeps the layers `in_float` out of INT8."""
+def place(layout: Layout, table: ScaleTable, in_float: Collection[FusedLayer] = (), format: Format = INT8) -> Plan:
+    """The plan that keeps the layers `in_float` unquantized: an implicit build's for INT8, else a Q/DQ model's."""
     network = layout.network
     scales = completed_scales(network, table.scales)
+    if format is not INT8:
+        layers = [layer for layer in layout.layers if layer not in in_float and wants_int8(layer, network)]
+        ranges = {name: scale * STEPS for name, scale in scales.items()}
+        return with_format(Plan(), network, [layer.head for layer in layers], format, ranges)
     able = _able_to_run_int8(layout, scales, {*in_float, *missing_ranges(layout, table)})
 
     int8: list[FusedLayer] = []
@@ -68,6 +74,31 @@ def place(layout: Layout, table: ScaleTable, in_float: Collection[FusedLayer] = 
         for name in reads if layer.head.op != "Concat" else ():
             rounded_for[name].append(layer)
     return plan_of(layout, scales, int8, rounded_for)
+
+
+def with_format(
+    plan: Plan, network: Network, nodes: Iterable[Node], format: Format, ranges: Mapping[str, float]
+) -> Plan:
+    """The plan with these weighted nodes in `format`, where it suits them and their input has the range it needs."""
+    unscaled = Quantizer(1.0, format=format)
+    needs_range = format.rounds_activations and unscaled.has_range
+    weights = {
+        node: RoundedWeights.fit(format, node, values)
+        for node in nodes
+        if (values := network.weights(node)) is not None
+        and format.suits(node, values)
+        and (node.inputs[0] in ranges or not needs_range)
+    }
+    plan = plan.without(nodes={node.id for node in weights})
+    readers = {(rounding.tensor, rounding.quantizer): rounding.readers for rounding in plan.roundings}
+    for node in weights if format.rounds_activations else ():
+        key = node.inputs[0], unscaled.with_range(ranges[node.inputs[0]]) if needs_range else unscaled
+        readers[key] = readers.get(key, frozenset()) | {node.id}
+    return Plan(
+        tuple(Rounding(*key, ids) for key, ids in readers.items()),
+        {**plan.weights, **{node.id: rounded for node, rounded in weights.items()}},
+        {**plan.formats, **{node.id: format for node in weights}},
+    )
 
 
 def _able_to_run_int8(layout: Layout, scales: Mapping[str, float], excluded: set[FusedLayer]) -> set[FusedLayer]:
@@ -107,4 +138,5 @@ def plan_of(
         ids = frozenset(node.id for node in readers if node.op not in ops.SHAPE_READERS)
         if ids:
             roundings.append(Rounding(name, Quantizer(scales[name]), ids))
-    return Plan(tuple(roundings), {layer.head.id: None for layer in int8 if layer.macs}, int8_nodes)
+    weights = dict.fromkeys(layer.head.id for layer in int8 if layer.macs)
+    return Plan(tuple(roundings), weights, dict.fromkeys(int8_nodes, INT8))

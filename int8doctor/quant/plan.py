@@ -1,51 +1,22 @@
-"""What is rounded to INT8, and how. Caches, other tables and Q/DQ models all become a `Plan`."""
+"""What is rounded, and how. Caches, other tables and Q/DQ models all become a `Plan`."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-import numpy as np
-
 from int8doctor.graph.fusion import FusedLayer
-from int8doctor.graph.network import Array, Network, Node, channel_peaks, output_axis
-from int8doctor.records.scales import STEPS, usable
+from int8doctor.graph.network import Array, Network, Node
+from int8doctor.quant.formats import FORMATS, INT8, Format
+from int8doctor.quant.quantizer import Quantizer
+from int8doctor.quant.weights import RoundedWeights
+
+__all__ = ["FLOAT", "NETWORK_OUTPUT", "Plan", "Quantizer", "Rounding"]
 
 NETWORK_OUTPUT = ""
 """The reader that stands for a network's output, beside the ids of nodes."""
-
-# A scale that is zero, negative, infinite or NaN destroys its tensor. This one does so without
-# spreading NaN, which would hide the layer at fault.
-_DESTROYING_SCALE = np.float32(1e30)
-
-
-@dataclass(frozen=True)
-class Quantizer:
-    """One scale for a whole tensor. `low` and `high` count steps from the zero point."""
-
-    scale: float
-    low: int = -STEPS - 1
-    high: int = STEPS
-
-    @property
-    def steps(self) -> int:
-        return max(self.high, -self.low - 1)
-
-    @property
-    def range(self) -> float:
-        return self.scale * self.steps
-
-    @property
-    def step(self) -> np.float32:
-        """The scale as the simulation applies it."""
-        return np.float32(self.scale) if usable(self.scale) and self.scale < 1e30 else _DESTROYING_SCALE
-
-    def round(self, values: Array) -> Array:
-        """Quantize and dequantize, with ties to even."""
-        steps = np.asarray(values / self.step)
-        np.rint(steps, out=steps)
-        np.clip(steps, self.low, self.high, out=steps)
-        steps *= self.step
-        return steps
+FLOAT = "float"
+"""The name of no format, beside those of the formats."""
 
 
 @dataclass(frozen=True)
@@ -59,10 +30,21 @@ class Rounding:
 @dataclass(frozen=True, eq=False)
 class Plan:
     roundings: tuple[Rounding, ...] = ()
-    weights: Mapping[str, Array | None] = field(default_factory=dict)
-    """By node id: the rounded weights that a Q/DQ model gives, or None for TensorRT's own rounding."""
-    int8: frozenset[str] = frozenset()
-    """The ids of the nodes that compute in INT8."""
+    weights: Mapping[str, RoundedWeights | None] = field(default_factory=dict)
+    """By node id. None is TensorRT's own INT8 rounding of whatever weights the network holds."""
+    formats: Mapping[str, Format] = field(default_factory=dict)
+    """By node id, the format of each node that does not compute in float."""
+
+    @cached_property
+    def int8(self) -> frozenset[str]:
+        """The ids of the nodes that compute in INT8."""
+        return frozenset(node for node, format in self.formats.items() if format is INT8)
+
+    @cached_property
+    def formats_used(self) -> tuple[Format, ...]:
+        used = {rounding.quantizer.format for rounding in self.roundings}
+        used.update(weights.format if weights else INT8 for weights in self.weights.values())
+        return tuple(format for format in FORMATS.values() if format in used)
 
     @cached_property
     def by_tensor(self) -> dict[str, list[Rounding]]:
@@ -79,38 +61,49 @@ class Plan:
         roundings = tuple(rounding for name in tensors for rounding in self.by_tensor.get(name, ()))
         return Plan(roundings, {node: self.weights[node] for node in weights if node in self.weights})
 
+    def without(self, tensors: Collection[str] = (), nodes: Collection[str] = ()) -> "Plan":
+        """The plan that rounds these tensors for nobody, and nothing for the nodes with these ids."""
+        readers = {reader for name in tensors for r in self.by_tensor.get(name, ()) for reader in r.readers}
+        kept = (replace(r, readers=r.readers.difference(nodes)) for r in self.roundings if r.tensor not in tensors)
+        return Plan(
+            tuple(rounding for rounding in kept if rounding.readers),
+            {node: weights for node, weights in self.weights.items() if node not in nodes},
+            {
+                node: format
+                for node, format in self.formats.items()
+                if node not in nodes and not (node in readers and format.rounds_activations)
+            },
+        )
+
     def with_ranges(self, ranges: Mapping[str, float]) -> "Plan":
-        """The same placement, with symmetric quantizers of these ranges."""
+        """The same placement and formats, with symmetric quantizers of these ranges."""
         roundings = tuple(
-            replace(r, quantizer=Quantizer(ranges[r.tensor] / STEPS)) if r.tensor in ranges else r
+            replace(r, quantizer=r.quantizer.with_range(ranges[r.tensor])) if r.tensor in ranges else r
             for r in self.roundings
         )
         return replace(self, roundings=roundings)
 
+    def with_weights(self, weights: Mapping[str, RoundedWeights | None]) -> "Plan":
+        return replace(self, weights={**self.weights, **weights})
+
+    def weight_rounding(self, network: Network, node: Node) -> RoundedWeights:
+        return self.weights[node.id] or RoundedWeights.fit(INT8, node, network.constants[node.inputs[1]])
+
     def rounded_weights(self, network: Network, node: Node) -> Array:
-        given = self.weights[node.id]
-        return round_weights(node, network.constants[node.inputs[1]]) if given is None else given
+        return self.weight_rounding(network, node).values(network.constants[node.inputs[1]])
+
+    def format_shares(self, layers: Collection[FusedLayer]) -> dict[str, float]:
+        """By format name or "float", the share of the multiply-accumulates, largest first."""
+        work: Counter[str] = Counter()
+        for layer in layers:
+            format = self.formats.get(layer.head.id)
+            work[format.name if format else FLOAT] += layer.macs
+        return {name: macs / work.total() for name, macs in work.most_common() if macs}
 
     def int8_share(self, layers: Collection[FusedLayer]) -> float:
-        total = sum(layer.macs for layer in layers)
-        return sum(layer.macs for layer in layers if layer.head.id in self.int8) / total if total else 0.0
+        return self.format_shares(layers).get(INT8.name, 0.0)
 
-
-def weight_scales(node: Node, weights: Array) -> Array:
-    """One scale for each output channel; all-zero channels get one that TensorRT accepts."""
-    scales = channel_peaks(weights, output_axis(node, weights)) / np.float32(STEPS)
-    return np.where(scales >= np.finfo(np.float32).tiny, scales, np.float32(1))
-
-
-def along_axis(values: Array, axis: int, rank: int) -> Array:
-    """Per-channel values, shaped to broadcast."""
-    return values.reshape([-1 if index == axis % rank else 1 for index in range(rank)])
-
-
-def round_weights(node: Node, weights: Array) -> Array:
-    """Folding BatchNorm multiplies a channel and its scale alike, so it need not be done first."""
-    scales = along_axis(weight_scales(node, weights), output_axis(node, weights), weights.ndim)
-    steps = weights / scales
-    np.rint(steps, out=steps)
-    steps *= scales
-    return steps
+    def main_format(self, layers: Collection[FusedLayer]) -> Format:
+        """The format that does the most work; INT8 for a plan that rounds nothing."""
+        working = (FORMATS[name] for name in self.format_shares(layers) if name != FLOAT)
+        return next(working, next(iter(self.formats_used), INT8))

@@ -9,6 +9,7 @@ from onnx_ir import DataType
 from int8doctor.graph import ops
 from int8doctor.graph.network import Network, fresh_name
 from int8doctor.graph.shapes import infer_shapes
+from int8doctor.quant.formats.nodes import KEEPS_FP32
 from int8doctor.records.scales import FP16_MAX
 
 # Squares and sums overflow first, so reductions and hand-written normalization stay in FP32.
@@ -39,7 +40,9 @@ def retype(graph: ir.Graph, network: Network, fp16_except: Collection[str] | Non
                 node.replace_input_with(
                     index, caster.cast(operand, DataType.FLOAT if is_fixed else wanted, node, is_scale)
                 )
-        if is_half and node.op_type != "QuantizeLinear":
+        if is_half and node.op_type.endswith("DequantizeLinear") and "output_dtype" in node.attributes:
+            node.attributes.add(ir.AttrInt64("output_dtype", int(wanted)))
+        if is_half and not _writes_codes(node):
             caster.types.update((value, wanted) for value in node.outputs if chooser.is_float(value))
     for index, value in enumerate(graph.outputs):
         if value.dtype == DataType.FLOAT and value.producer():
@@ -48,6 +51,10 @@ def retype(graph: ir.Graph, network: Network, fp16_except: Collection[str] | Non
         name for name, value in graph.initializers.items() if not value.uses() and not value.is_graph_output()
     ]:
         del graph.initializers[name]
+
+
+def _writes_codes(node: ir.Node) -> bool:
+    return node.op_type.endswith(("QuantizeLinear", "DynamicQuantize"))
 
 
 class _Chooser:
@@ -62,18 +69,21 @@ class _Chooser:
             return value.const_value.dtype == DataType.FLOAT
         if producer is None or value.name in self._network.producer:
             return value.name not in self._not_float
-        if producer.op_type in ("QuantizeLinear", "Constant", "Shape"):
+        if _writes_codes(producer) or producer.op_type in ("Constant", "Shape"):
             return False
-        return producer.op_type == "DequantizeLinear" or any(v and self.is_float(v) for v in producer.inputs[:1])
+        dequantizes = producer.op_type.endswith("DequantizeLinear")
+        return dequantizes or any(v and self.is_float(v) for v in producer.inputs[:1])
 
     def is_half(self, node: ir.Node, caster: "_Caster") -> bool:
         """Weighted layers and Q/DQ go to FP16; other nodes follow their inputs."""
-        if self._except is None or node.domain:
+        if self._except is None or node.meta.get(KEEPS_FP32):
             return False
-        if node.op_type == "QuantizeLinear":
+        if _writes_codes(node):
             return all(self.is_half(use.node, caster) for use in node.outputs[0].uses())
-        if node.op_type == "DequantizeLinear":
+        if node.op_type.endswith("DequantizeLinear"):
             return all(self._may_be_half(use.node) for use in node.outputs[0].uses())
+        if node.domain:
+            return False
         source = self._network.producer.get(node.outputs[0].name or "")
         weighted = source is not None and self._network.weights(source) is not None
         follows = node.op_type in _FOLLOWERS and any(caster.types.get(v) == DataType.FLOAT16 for v in node.inputs if v)

@@ -1,0 +1,41 @@
+"""FP8 E4M3: scaled as INT8 is, but with three bits of precision at every size from 2^-6 to 448."""
+
+import math
+
+import onnx_ir as ir
+
+from int8doctor.graph.network import Array, Node
+from int8doctor.quant.formats.format import Format, Lifted
+from int8doctor.quant.formats.nodes import NodeWriter, QdqPair
+from int8doctor.quant.formats.scaling import Scaling
+
+# TensorRT has no FP8 convolution for few channels or large filters, so NVIDIA's quantizer skips them too.
+_FEW_CHANNELS = 16
+_MOST_TAPS = 32
+# onnxruntime drops these before a Q with an FP8 zero point, as if it were unsigned. Without one, it keeps them.
+_CLAMPS = ("Relu", "Clip")
+_OUTPUT_DTYPE_OPSET = 21
+
+
+class Fp8(Format):
+    name = "fp8"
+    element = ir.DataType.FLOAT8E4M3FN
+    opset = 19
+
+    def suits(self, node: Node, weights: Array) -> bool:
+        if node.op == "Conv":
+            is_dense = node.attribute("group", 1) == 1
+            return is_dense and min(weights.shape[:2]) > _FEW_CHANNELS and math.prod(weights.shape[2:]) <= _MOST_TAPS
+        return node.op in ("MatMul", "Gemm")
+
+    def opset_behind(self, op: str | None) -> int:
+        return _OUTPUT_DTYPE_OPSET if op in _CLAMPS else self.opset
+
+    def emit(self, writer: NodeWriter, value: ir.Value, scaling: Scaling) -> ir.Value:
+        producer = value.producer()
+        return writer.linear(value, scaling, self.element, typed_by_zero=not (producer and producer.op_type in _CLAMPS))
+
+    def lift(self, pair: QdqPair) -> Lifted | None:
+        # Without saturation an overflow gives NaN, which TensorRT does not do and a plan cannot express.
+        saturates = pair.first.attribute("saturate", 1)
+        return super().lift(pair) if saturates and not pair.dequantize.attribute("block_size") else None

@@ -1,0 +1,46 @@
+"""What the integer formats share: even steps, and zero points where a model has them."""
+
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+
+from int8doctor.graph.network import Array, Node
+from int8doctor.quant.formats.arithmetic import ARRAYS, Arithmetic, Values
+from int8doctor.quant.formats.format import Format
+from int8doctor.quant.formats.nodes import QdqPair
+from int8doctor.quant.formats.scaling import Scaling
+
+
+class IntegerFormat(Format):
+    is_integer = True
+
+    @property
+    def largest(self) -> float:
+        return float(ml_dtypes.iinfo(self.element.numpy()).max)
+
+    @property
+    def finest(self) -> float:
+        return 1.0
+
+    def snap(self, units: Values, on: Arithmetic = ARRAYS) -> Values:
+        return np.clip(np.rint(units), -self.largest - 1, self.largest)
+
+    def encode(self, weights: Array, scaling: Scaling) -> Array:
+        if scaling.zero is None:
+            return super().encode(weights, scaling)
+        limits = ml_dtypes.iinfo(scaling.zero.dtype)
+        with np.errstate(all="ignore"):
+            steps = np.nan_to_num(np.rint(weights / scaling.steps(weights.shape)))
+        # FP32 cannot hold the limits of INT32.
+        wide = np.float64 if limits.bits > 16 else np.float32
+        codes = steps.astype(wide, copy=False) + scaling.spread(scaling.zero.astype(wide), weights.shape)
+        return np.asarray(np.clip(codes, int(limits.min), int(limits.max))).astype(scaling.zero.dtype)
+
+    def _read_scaling(self, pair: QdqPair, node: Node) -> Scaling | None:
+        scaling, element = pair.scaling(node), pair.element
+        if scaling is None or element is None:
+            return None
+        zero = np.zeros((), element.numpy()) if scaling.zero is None else scaling.zero
+        is_symmetric = element == self.element and not zero.astype(np.float32).any()
+        return replace(scaling, zero=None if is_symmetric else zero)

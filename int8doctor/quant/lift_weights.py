@@ -1,0 +1,86 @@
+"""Lifting the quantizers of a model's constants."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from int8doctor.graph import ops
+from int8doctor.graph.constants import constant_value, fold_weights
+from int8doctor.graph.network import Array, Network, Node
+from int8doctor.quant.formats import Lifted, read_quantizer
+from int8doctor.quant.plan import Plan
+from int8doctor.quant.weights import RoundedWeights
+
+
+def lift_weights(quantized: Network) -> tuple[Network, dict[str, RoundedWeights]]:
+    """Dequantized constants become plain ones, unrounded where the model still holds the float values."""
+    found = ((node.id, read_quantizer(node, quantized)) for node in quantized.nodes if node.id in quantized.fixed)
+    lifted = {name: quantizer for name, quantizer in found if quantizer}
+    exact = {name: _float_values(quantized, quantizer) for name, quantizer in lifted.items()}
+    nodes = tuple(node for node in quantized.nodes if node.id not in exact)
+    network = replace(quantized, nodes=nodes, constants={**quantized.constants, **exact}).pruned()
+    weighted = (node for node in network.nodes if node.op in ops.WEIGHTED and node.inputs[1] in network.fixed)
+    weights = {node.id: rounded for node in weighted if (rounded := _weights_of(node, network, lifted))}
+    return fold_weights(network), weights
+
+
+def _float_values(network: Network, quantizer: Lifted) -> Array:
+    source = constant_value(network, quantizer.source)
+    return source if source is not None and source.dtype == np.float32 else _decoded(quantizer)
+
+
+def _decoded(quantizer: Lifted) -> Array:
+    assert quantizer.codes is not None
+    return quantizer.format.decode(quantizer.codes, quantizer.scaling)
+
+
+def _weights_of(node: Node, network: Network, lifted: Mapping[str, Lifted]) -> RoundedWeights | None:
+    """The scales follow the codes through a Transpose, and a single scale through any rearrangement."""
+    path = network.ancestors(node.inputs[1:2])
+    sources = [name for name in (node.inputs[1], *(name for step in path for name in step.reads)) if name in lifted]
+    if not sources:
+        return None
+    first = lifted[sources[0]]
+    codes, scaling = first.codes, first.scaling
+    assert codes is not None
+    if all(step.op in ("Transpose", "Identity", "Cast") for step in path):
+        for step in (step for step in path if step.op == "Transpose"):
+            order = step.attribute("perm", list(reversed(range(codes.ndim))))
+            codes, scaling = codes.transpose(order), scaling.transposed(order)
+        return RoundedWeights(first.format, scaling, codes)
+    constants = {**network.constants, **{name: _decoded(lifted[name]) for name in sources}}
+    values = constant_value(network, node.inputs[1], constants)
+    if values is None:
+        return None
+    if scaling.steps(codes.shape).size == 1 and all(step.op in ops.SHUFFLES for step in path):
+        return RoundedWeights(first.format, replace(scaling, block=0)).holding(values)
+    return RoundedWeights(first.format, None, values)
+
+
+def with_float_weights(network: Network, plan: Plan, reference: Network) -> Network:
+    """Take the unrounded weights from the reference wherever it plainly holds the same layer."""
+    by_name = {node.proto.name: node for node in reference.nodes if node.proto.name}
+    constants = dict(network.constants)
+    unclaimed = [weights for node in reference.nodes if (weights := reference.weights(node)) is not None]
+    for node in network.nodes:
+        if node.id not in plan.weights:
+            continue
+        rounded, format = plan.rounded_weights(network, node), plan.weight_rounding(network, node).format
+        twin = by_name.get(node.proto.name) or reference.producer.get(node.id)
+        named = reference.weights(twin) if twin else None
+        # Exporters name nodes differently, so the values themselves may have to find the layer.
+        for exact in unclaimed if named is None else [named]:
+            if exact.shape == rounded.shape and _could_round_to(exact, rounded, format.name):
+                constants[node.inputs[1]] = exact
+                unclaimed = [other for other in unclaimed if other is not exact]
+                break
+    return replace(network, constants=constants)
+
+
+def _could_round_to(exact: Array, rounded: Array, format: str) -> bool:
+    """Further apart than rounding leaves them, the weights were folded, rescaled or retrained."""
+    if format == "int8":
+        return bool(np.abs(exact - rounded).max() <= np.abs(rounded).max() / 32)
+    # Four bits leave an error of 10 to 15%, with clipping somewhat more; unrelated weights leave 140%.
+    return bool(np.linalg.norm(exact - rounded) <= np.linalg.norm(rounded) / 4)

@@ -1,0 +1,54 @@
+"""How one layer's weights are rounded."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from int8doctor.graph.network import Array, Node
+from int8doctor.quant.formats import Format, Scaling
+
+
+@dataclass(frozen=True, eq=False)
+class RoundedWeights:
+    format: Format
+    scaling: Scaling | None
+    """None where a model computes the weights from their codes in a way that no scales describe."""
+    codes: Array | None = None
+    """None to round the network's own weights. With no `scaling`, the finished weights."""
+
+    @classmethod
+    def fit(
+        cls, format: Format, node: Node, weights: Array, clip: Array | float = 1.0, block: int = 0
+    ) -> "RoundedWeights":
+        """Scales that reach `clip` times each peak. Folding BatchNorm would scale a channel and its peak alike."""
+        return cls(format, format.fit(node, weights, clip, block))
+
+    def steps(self, shape: tuple[int, ...]) -> Array:
+        """What a code of 1 stands for, shaped to broadcast against the weights."""
+        assert self.scaling
+        return self.scaling.steps(shape)
+
+    def holding(self, weights: Array) -> "RoundedWeights":
+        """The same scales, with the codes nearest to these weights instead of the network's."""
+        assert self.scaling
+        return replace(self, codes=self.format.encode(weights, self.scaling))
+
+    def codes_for(self, weights: Array) -> Array:
+        """`weights` are the network's."""
+        if self.codes is not None:
+            return self.codes
+        assert self.scaling
+        return self.format.encode(weights, self.scaling)
+
+    def values(self, weights: Array) -> Array:
+        """What the layer multiplies by, in place of the network's `weights`."""
+        codes = self.codes_for(weights)
+        return self.format.decode(codes, self.scaling) if self.scaling else codes
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return np.asarray(self).shape
+
+    def __array__(self) -> Array:
+        assert self.codes is not None
+        return self.values(self.codes)
