@@ -8,6 +8,7 @@ from int8doctor.api.loading import prepare, protect_inputs
 from int8doctor.config import Settings, checked
 from int8doctor.errors import InputError
 from int8doctor.evaluate.conversion import write_qdq
+from int8doctor.files import guarded
 from int8doctor.quant.loaded import LoadedModel
 from int8doctor.quant.placement import missing_ranges
 from int8doctor.records.progress import Progress, no_progress
@@ -19,6 +20,7 @@ from int8doctor.wording import counted, listed
 _ADVICE = "`int8doctor inspect` says more, and `int8doctor fix` repairs it"
 
 
+@guarded()
 def convert(
     model: Path | str,
     scales: Path | str,

@@ -1,6 +1,5 @@
 """Writing a Q/DQ model, and proving that it does what the simulation did."""
 
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,9 +8,10 @@ import numpy as np
 from int8doctor.backends.sessions import can_run
 from int8doctor.backends.whole import WholeRun
 from int8doctor.data.samples import Batch
-from int8doctor.errors import InputError, Int8DoctorError
+from int8doctor.errors import Int8DoctorError
 from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.evaluate.reference import spread
+from int8doctor.files import staged_output
 from int8doctor.graph.load import load_network
 from int8doctor.graph.network import Array
 from int8doctor.graph.plugins import upstream_of_plugins
@@ -38,16 +38,9 @@ def write_qdq(
     if fp16:
         fp16_except = {node.id for g in layout.layers if overflows_fp16(layout, g, sizes) for node in g.nodes}
     model = to_qdq(layout.network, plan, fp16_except)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as folder:
-            draft = Path(folder, path.name)
-            save(model, draft)
-            agreement = _check(evaluator, plan, draft)
-            for file in sorted(draft.parent.iterdir(), reverse=True):  # the weights, then the model
-                file.replace(path.with_name(file.name))
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}; choose another path") from error
+    with staged_output(path) as draft:
+        save(model, draft)
+        agreement = _check(evaluator, plan, draft)
     notes = []
     if agreement < _CLOSE_DB:
         notes.append(
