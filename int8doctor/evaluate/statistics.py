@@ -8,17 +8,22 @@ from int8doctor.data.samples import Batch
 from int8doctor.errors import InputError
 from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.evaluate.float_runs import Run
+from int8doctor.graph.layout import Layout
 from int8doctor.graph.network import Array
 from int8doctor.metrics.noise import peak
 from int8doctor.quant.calibration import BINS, Distribution
+from int8doctor.quant.candidate import Candidate
 
 _CHUNK = 1 << 16
 """Small enough to stay in the processor's cache between steps."""
 
 
-def gather(evaluator: Evaluator, indices: Sequence[int], binned: Collection[str]) -> dict[str, Distribution]:
-    """Every activation's peak, and the histograms of those in `binned`."""
-    run = evaluator.run(evaluator.reference.unquantized, evaluator.reference.layout.activations())
+def gather(
+    evaluator: Evaluator, indices: Sequence[int], binned: Collection[str], layout: Layout | None = None
+) -> dict[str, Distribution]:
+    """Every activation's peak, and the histograms of those in `binned`. Of a given `layout`, only those."""
+    unquantized = Candidate(layout) if layout else evaluator.reference.unquantized
+    run = evaluator.run(unquantized, list(binned) if layout else evaluator.reference.layout.activations())
     tops: dict[str, float] = {}
     for peaks in evaluator.each(lambda batch: batch_peaks(run, batch), indices, "Finding peaks"):
         tops = {name: max(size, tops.get(name, 0.0)) for name, size in peaks.items()}
@@ -28,7 +33,7 @@ def gather(evaluator: Evaluator, indices: Sequence[int], binned: Collection[str]
     wanted = {name: top for name, top in tops.items() if name in binned and top > 0}
     counts = {name: np.zeros(BINS if name in wanted else 0, np.int64) for name in tops}
     if wanted:
-        run = run if len(wanted) > len(tops) / 2 else evaluator.run(evaluator.reference.unquantized, list(wanted))
+        run = run if len(wanted) > len(tops) / 2 else evaluator.run(unquantized, list(wanted))
         size = evaluator.samples.batch_size
         for added in evaluator.each(lambda b: batch_histograms(run, b, size, wanted), indices, "Filling histograms"):
             for name, histogram in added.items():

@@ -21,6 +21,12 @@ class FusedLayer:
     outputs: tuple[str, ...]
     macs: int
     """Zero unless its first node is weighted."""
+    product_macs: int = 0
+    """Those of a product of two activations, as in attention."""
+
+    @property
+    def work(self) -> int:
+        return self.macs + self.product_macs
 
     @property
     def head(self) -> Node:
@@ -43,7 +49,16 @@ def fuse(network: Network, shapes: Shapes, visible: Collection[str] = ()) -> tup
         reads = dict.fromkeys(name for node in nodes for name in network.data_inputs(node))
         outputs = tuple(name for name in nodes[-1].outputs if name in exposed or network.consumers[name])
         inputs = tuple(name for name in reads if name not in inner)
-        layers.append(FusedLayer(network.layer_names[head], nodes, inputs, outputs, shapes.macs.get(head, 0)))
+        layers.append(
+            FusedLayer(
+                network.layer_names[head],
+                nodes,
+                inputs,
+                outputs,
+                shapes.macs.get(head, 0),
+                shapes.product_macs.get(head, 0),
+            )
+        )
     return tuple(sorted(layers, key=lambda layer: network.position[layer.nodes[-1]]))
 
 

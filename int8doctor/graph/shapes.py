@@ -20,22 +20,27 @@ class Shapes:
     not_float: frozenset[str]
     macs: dict[Node, int]
     """Multiply-accumulates of each weighted node."""
+    product_macs: dict[Node, int]
+    """Those of each matrix multiply of two activations."""
+    not_numeric: frozenset[str]
+    """Sequences, maps and strings."""
 
 
 def infer_shapes(network: Network) -> Shapes:
     model = assemble_whole(network, map(_sized, network.inputs)).model
     del model.graph.output[:]
     graph = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
-    shapes, not_float = {}, set()
+    shapes, not_float, not_numeric = {}, set(), set()
     for value in (*graph.input, *graph.value_info):
         tensor = value.type.tensor_type
         if tensor.elem_type not in (onnx.TensorProto.FLOAT, onnx.TensorProto.UNDEFINED):
             not_float.add(value.name)
-        if value.type.HasField("sequence_type"):
-            not_float.add(value.name)
+        if value.type.WhichOneof("value") not in ("tensor_type", None) or tensor.elem_type == onnx.TensorProto.STRING:
+            not_numeric.add(value.name)
         if tensor.HasField("shape") and all(axis.dim_value > 0 for axis in tensor.shape.dim):
             shapes[value.name] = tuple(axis.dim_value for axis in tensor.shape.dim)
-    return Shapes(shapes, frozenset(not_float), _macs(network, shapes))
+    macs, product_macs = _macs(network, shapes)
+    return Shapes(shapes, frozenset(not_float | not_numeric), macs, product_macs, frozenset(not_numeric))
 
 
 def _sized(spec: InputSpec) -> onnx.ValueInfoProto:
@@ -45,12 +50,16 @@ def _sized(spec: InputSpec) -> onnx.ValueInfoProto:
     return typed(spec.name, spec.dtype, sizes)
 
 
-def _macs(network: Network, shapes: dict[str, tuple[int, ...]]) -> dict[Node, int]:
-    macs = {}
+def _macs(network: Network, shapes: dict[str, tuple[int, ...]]) -> tuple[dict[Node, int], dict[Node, int]]:
+    macs, products = {}, {}
     # Where inference loses a shape, the layer before is the best guide to how often weights are applied.
-    positions = 1
+    # Attention then pairs every position with every other, over that layer's input width.
+    positions, width = 1, 1
     for node in network.nodes:
         weights = network.weights(node)
+        if node.op == "MatMul" and network.varying.issuperset(node.inputs):
+            first, result = shapes.get(node.inputs[0]), shapes.get(node.id)
+            products[node] = first[-1] * math.prod(result) if first and result else positions * positions * width
         if weights is None:
             continue
         if node.op == "ConvTranspose":
@@ -60,4 +69,5 @@ def _macs(network: Network, shapes: dict[str, tuple[int, ...]]) -> dict[Node, in
         if shape and channels:
             positions = max(1, math.prod(shape) // channels)
         macs[node] = weights.size * positions
-    return macs
+        width = weights.size // max(channels, 1)
+    return macs, products

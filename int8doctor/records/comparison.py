@@ -4,7 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-Task = Literal["classification", "embedding", "detection", "segmentation", "other"]
+from int8doctor.records.accuracy import Accuracy
+
+Task = Literal["classification", "embedding", "detection", "segmentation", "regression", "other"]
 FormatName = Literal["int8", "fp8", "int4", "nvfp4", "mxfp8"]
 Source = Literal["simulated", "tensorrt", "device-outputs"]
 Cause = Literal["range-too-wide", "range-clips", "invalid-scale", "clipping", "rounding", "weights"]
@@ -22,6 +24,46 @@ class SampleSet(Struct, frozen=True):
     description: str = ""
 
 
+class OtherReading(Struct, frozen=True):
+    """An output's score under another task that it may have."""
+
+    task: Task
+    metric: str
+    value: float
+    threshold: float
+
+
+class ErrorSize(Struct, frozen=True):
+    """Quantized minus FP32, in the output's own units."""
+
+    typical: float
+    """The root mean square."""
+    largest: float
+    spread: float
+    """For comparison: how much the FP32 values vary, as a standard deviation."""
+
+
+class ClassLoss(Struct, frozen=True):
+    """A class that the quantized model finds less than half as often."""
+
+    index: int
+    fp32: int
+    """The samples in which FP32 finds it; with labels, rightly."""
+    quantized: int
+
+
+class LabelFit(Struct, frozen=True, kw_only=True):
+    """How the labels suit a classifier's FP32 answers."""
+
+    classes: int | None
+    lowest: int
+    highest: int
+    chance: float
+    """The accuracy of the same answers in a random order."""
+    shifted: tuple[int, float]
+    """The number to add to every label that helps most, and the accuracy then."""
+
+
 class OutputScore(Struct, frozen=True, kw_only=True):
     name: str
     task: Task
@@ -37,6 +79,24 @@ class OutputScore(Struct, frozen=True, kw_only=True):
     int8_accuracy: float | None = None
     guessed: bool = False
     """The task is a guess, or the metric a proxy, so this score alone fails nothing."""
+    other_readings: tuple[OtherReading, ...] = ()
+    """Of a guessed task. When these fall short too, the score does fail."""
+    variation_kept: float | None = None
+    """The share of FP32's variation between samples that survives. Given where the score could hide its loss."""
+    not_finite: int = 0
+    """The samples for which either run made NaN or infinity."""
+    error: ErrorSize | None = None
+    accuracy: Accuracy | None = None
+    label_fit: LabelFit | None = None
+    lost_classes: tuple[ClassLoss, ...] = ()
+    neighbours_changed: float | None = None
+    """Of embeddings: the share of samples whose nearest neighbour among the others is another one."""
+    decoder: str | None = None
+    """How a detector's outputs were read."""
+    remark: str | None = None
+    """Why the status is not what the value and the threshold alone would give."""
+    ruined: bool = False
+    """The output is not finite, or no longer follows the input. That fails it under any task and any limit."""
 
     @property
     def key(self) -> tuple[str, str]:
@@ -50,6 +110,12 @@ class OutputScore(Struct, frozen=True, kw_only=True):
     def drops_more_than(self, limit: float | None) -> bool:
         """Whether accuracy against the labels fell by more than a limit that was set."""
         return limit is not None and round((self.fp32_accuracy or 0) - (self.int8_accuracy or 0), 6) > limit
+
+
+class WorstSample(Struct, frozen=True):
+    index: int
+    output: str
+    value: float
 
 
 class Histogram(Struct, frozen=True):
@@ -123,6 +189,9 @@ class Comparison(Struct, frozen=True, kw_only=True):
     int8_share: float = 0.0
     notes: tuple[str, ...] = ()
     """How far the figures reach: subsets of samples, screening, parts of the model left out."""
+    worst_samples: tuple[WorstSample, ...] = ()
+    formats: dict[str, float] = {}
+    """The share of the work in each number format, and in "float"."""
 
     def range_of(self, tensor: str | None) -> TensorRange | None:
         return next((entry for entry in self.ranges if entry.tensor == tensor), None)
