@@ -1,16 +1,18 @@
 """The sets of ranges that `fix` chooses between."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import get_args
 
 from int8doctor.config import Method
+from int8doctor.evaluate.evaluator import Evaluator
+from int8doctor.evaluate.statistics import gather
 from int8doctor.graph import ops
 from int8doctor.graph.layout import Layout
 from int8doctor.quant.calibration import Distribution, choose_range
 from int8doctor.quant.placement import place
 from int8doctor.quant.plan import Plan
 from int8doctor.records.scales import ScaleTable, usable
-from int8doctor.repair.trial import Choice, Ranges, as_table
+from int8doctor.repair.trial import Attempt, Choice, Ranges, as_table
 
 GIVEN = "given"
 
@@ -35,10 +37,8 @@ def range_sets(
     at_peak = {spec.name for spec in layout.network.inputs}
     at_peak.update(name for name, values in distributions.items() if not values.counts.size)
     for method in get_args(Method):
-        # Ranges that clip are fitted to these samples' tails, and a few samples understate them.
-        headroom = 1 + min(2 / samples, _MOST_HEADROOM) if method in ("percentile", "mse") else 1
         ranges = kept | {
-            name: _choice(values, "minmax") if name in at_peak else _choice(values, method, percentile, headroom)
+            name: choice(values, "minmax") if name in at_peak else choice(values, method, percentile, samples)
             for name, values in distributions.items()
         }
         for source, result in _moves(layout, place(layout, as_table(ranges))):
@@ -47,6 +47,18 @@ def range_sets(
                 ranges[result] = ranges[source]
         found[method] = ranges
     return found
+
+
+def recalibrated(attempt: Attempt, evaluator: Evaluator, batches: Sequence[int], tensors: Collection[str]) -> Attempt:
+    """With these tensors measured on the attempt's own network, each by the method that it had."""
+    if not tensors:
+        return attempt
+    found = gather(evaluator, batches, tensors, attempt.candidate.layout)
+    samples, ranges = evaluator.reference.count(batches), dict(attempt.ranges)
+    for name, values in found.items():
+        had = ranges[name].method if name in ranges else None
+        ranges[name] = choice(values, next((m for m in get_args(Method) if m == had), "minmax"), samples=samples)
+    return attempt.placed(ranges=ranges, peaks={**attempt.peaks, **{name: d.top for name, d in found.items()}})
 
 
 def _moves(layout: Layout, plan: Plan) -> Iterator[tuple[str, str]]:
@@ -68,7 +80,9 @@ def families(layout: Layout, plan: Plan, ranges: Ranges) -> dict[str, list[str]]
     return found
 
 
-def _choice(distribution: Distribution, method: Method, percentile: float = 100, headroom: float = 1) -> Choice:
+def choice(distribution: Distribution, method: Method, percentile: float = 99.99, samples: int = 1) -> Choice:
+    # Ranges that clip are fitted to these samples' tails, and a few samples understate them.
+    headroom = 1 + min(2 / samples, _MOST_HEADROOM) if method in ("percentile", "mse") else 1
     return Choice(headroom * choose_range(distribution, method, percentile), method)
 
 
@@ -80,4 +94,4 @@ def _fits(size: float, distribution: Distribution) -> bool:
 def _mended(size: float | None, distribution: Distribution) -> Choice:
     if size is not None and usable(size) and _fits(size, distribution):
         return Choice(size, GIVEN)
-    return _choice(distribution, "minmax")
+    return choice(distribution, "minmax")
