@@ -78,7 +78,8 @@ class Search:
         dearer = self.cost(trial.candidate) - self.cost(rival.candidate)
         if any(ours) and abs(dearer) > FREE:
             return dearer < 0
-        return self.harm(trial) < self.harm(rival)
+        # A tie goes to a rewrite, since smaller mask constants change nothing until the build uses FP16.
+        return (self.harm(trial), -len(trial.attempt.rewrites)) < (self.harm(rival), -len(rival.attempt.rewrites))
 
 
 def search(steps: Sequence[Step], goal: Goal, cost: Cost, start: Trial, trials: Trials) -> Trial:

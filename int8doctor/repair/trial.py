@@ -1,12 +1,12 @@
 """What `fix` tries, and what comes of trying it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from int8doctor.graph.fusion import FusedLayer
 from int8doctor.graph.layout import Layout
-from int8doctor.graph.network import Array
+from int8doctor.graph.network import Array, Tensors
 from int8doctor.quant.candidate import Candidate
 from int8doctor.quant.float_layers import left_int8
 from int8doctor.quant.placement import place
@@ -45,6 +45,8 @@ class Attempt:
     rewrites: tuple[str, ...] = ()
     """A sentence for each change to the float network."""
     notes: tuple[str, ...] = ()
+    unfitted: Mapping[str, Tensors] = field(default_factory=dict)
+    """By the id of a weighted node, the old values of the constants that were fitted to its rounding."""
 
     @property
     def unheld_plan(self) -> Plan:
@@ -70,7 +72,18 @@ class Attempt:
         in_float = [layer for layer in layout.layers if layer.head.id in changed.in_float]
         plan = place(layout, as_table(changed.ranges), in_float)
         plan = replace(plan, weights={node: kept.get(node, weights) for node, weights in plan.weights.items()})
-        return replace(changed, candidate=Candidate(layout, plan, old.renamed if renamed is None else renamed))
+        changed = replace(changed, candidate=Candidate(layout, plan, old.renamed if renamed is None else renamed))
+        # A layer that goes back to float has no rounding to make up for.
+        return changed.restored(changed.unfitted.keys() - plan.weights.keys())
+
+    def restored(self, nodes: Iterable[str]) -> "Attempt":
+        """With the constants of these weighted nodes as they were before they were fitted."""
+        unfitted, layout = dict(self.unfitted), self.candidate.layout
+        constants = {name: values for node in nodes for name, values in unfitted.pop(node).items()}
+        if not constants:
+            return self
+        layout = replace(layout, network=replace(layout.network, constants={**layout.network.constants, **constants}))
+        return replace(self, candidate=replace(self.candidate, layout=layout), unfitted=unfitted)
 
 
 @dataclass(frozen=True, eq=False)
