@@ -15,7 +15,7 @@ from int8doctor.device.log import read_log
 from int8doctor.errors import InputError
 from int8doctor.evaluate.conversion import write_qdq
 from int8doctor.evaluate.evaluator import Evaluator
-from int8doctor.files import write_output
+from int8doctor.files import guarded, write_output
 from int8doctor.records.progress import Progress, no_progress
 from int8doctor.records.repair import Fallback, FixReport
 from int8doctor.repair.changes import changed_ranges, repaired_scales
@@ -31,6 +31,7 @@ from int8doctor.wording import listed
 CACHE, QDQ_MODEL, PLAN = "calibration.cache", "model.qdq.onnx", "plan.json"
 
 
+@guarded()
 def fix(
     model: Path | str,
     scales: Path | str | None,
