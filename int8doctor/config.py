@@ -8,13 +8,15 @@ import msgspec
 
 from int8doctor.errors import InputError
 from int8doctor.files import read_toml
+from int8doctor.files.deepstream import DeepStreamConfig, is_deepstream_config
 from int8doctor.records.comparison import FormatName, Task
 
 CONFIG_NAME = "int8doctor.toml"
 
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Method = Literal["entropy", "minmax", "percentile", "mse"]
-Resize = Literal["crop", "stretch", "letterbox"]
+Resize = Literal["crop", "stretch", "letterbox", "pad", "pad-symmetric"]
+Filter = Literal["bilinear", "bicubic", "opencv-bilinear", "opencv-bicubic", "nearest"]
 TaskChoice = Literal[Task, "regression", "ignore"]
 Value = TypeVar("Value")
 
@@ -46,6 +48,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     std: tuple[float, ...] = ()
     bgr: bool = False
     resize: Resize | None = None
+    filter: Filter | None = None
+    deepstream: Path | None = None
     shape: tuple[str, ...] = ()
     max_samples: Annotated[int, msgspec.Meta(ge=1)] | None = None
     reference: Path | None = None
@@ -110,7 +114,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     def input_files(self) -> dict[str, Path]:
         """The files that these options read, by role."""
         roles: tuple[str, ...] = ("data", "labels", "reference", "log", "layer_info", "device_outputs", "baseline")
-        roles += ("validation", "metric", "plan", "profile", "float_profile")
+        roles += ("validation", "metric", "plan", "profile", "float_profile", "deepstream")
         files = {role.replace("_", "-"): getattr(self, role) for role in roles} | {"decoder": self.decoder_file}
         return {role: path for role, path in files.items() if path}
 
@@ -138,8 +142,29 @@ def _convert(options: dict[str, Any], origin: str, folder: Path) -> Settings:
 
 
 def checked(settings: Settings | None) -> Settings:
-    """Validate settings that a program built, and accept strings as their paths."""
-    return _convert(msgspec.structs.asdict(settings or Settings()), "bad option", Path())
+    """Validate settings that a program built, accept strings as their paths, and apply `deepstream`."""
+    settings = _convert(msgspec.structs.asdict(settings or Settings()), "bad option", Path())
+    if settings.deepstream is None:
+        return settings
+    config = DeepStreamConfig(settings.deepstream)
+    options = {name: value for name, value in config.options().items() if not getattr(settings, name)}
+    if not (settings.preprocess or settings.mean or settings.std):
+        options |= config.normalization()
+    return msgspec.structs.replace(settings, **options)
+
+
+def with_deepstream(
+    first: Path | None, second: Path | None, settings: Settings
+) -> tuple[Path | None, Path | None, Settings]:
+    """The model and the scales, where a DeepStream config stands for them or names those that were left out."""
+    if first and is_deepstream_config(first):
+        first, settings = None, checked(msgspec.structs.replace(settings, deepstream=first))
+    if settings.deepstream is None:
+        return first, second, settings
+    if first and not second and first.suffix.lower() != ".onnx":
+        first, second = None, first
+    config = DeepStreamConfig(settings.deepstream)
+    return first or config.model, second or config.scales, settings
 
 
 def load_settings(path: Path | str) -> Settings:

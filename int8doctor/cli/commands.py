@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 import int8doctor
-from int8doctor.cli.destinations import Run, reserve_destinations
+from int8doctor.cli.arguments import given_files, required
+from int8doctor.cli.destinations import Run, is_piped, reserve_destinations
 from int8doctor.cli.options import (
     FORMATS,
     PATH,
@@ -20,16 +21,17 @@ from int8doctor.cli.options import (
     settings_from,
     with_options,
 )
+from int8doctor.cli.progress import progress_bar
 from int8doctor.cli.streams import say
 from int8doctor.errors import InputError
 
-_MODEL = click.argument("model", type=PATH)
+_MODEL = click.argument("model", type=PATH, required=False)
 _OPTIONAL_SCALES = click.argument("scales", type=PATH, required=False)
 _OUTPUT = click.option("-o", "--output", type=PATH, required=True, help="The file to write.")
 
 
 @click.command(cls=Run)
-@click.argument("model", type=PATH, required=False)
+@_MODEL
 @_OPTIONAL_SCALES
 @with_options(
     *SAMPLES,
@@ -56,13 +58,14 @@ def inspect(model: Path | None, scales: Path | None, **flags: Any) -> int:
     """Diagnose a model and its scales.
 
     MODEL is a float or Q/DQ ONNX file, and SCALES a calibration cache or another scale table. Either
-    works alone. Exits 0 on a pass, 1 on a failure and 2 on bad input.
+    works alone, and so does a DeepStream nvinfer config that names them. Exits 0 on a pass, 1 on a
+    failure and 2 on bad input.
     """
-    from int8doctor.cli.output import deliver, progress_bar
+    from int8doctor.cli.output import deliver
 
-    settings = settings_from(flags)
+    model, scales, settings = given_files(model, scales, flags)
     reserve_destinations(settings, [model, scales])
-    with progress_bar() as progress:
+    with progress_bar(is_piped(settings)) as progress:
         report = int8doctor.inspect(model, scales, settings, progress=progress)
     deliver(report, settings)
     return int(report.verdict == "fail")
@@ -82,20 +85,20 @@ def inspect(model: Path | None, scales: Path | None, **flags: Any) -> int:
     *TARGET,
     *("json", "html", "markdown", "anonymize", "pictures"),
 )
-def fix(model: Path, scales: Path | None, **flags: Any) -> int:
+def fix(model: Path | None, scales: Path | None, **flags: Any) -> int:
     """Find the cheapest repair, and prove it.
 
     Corrects ranges first, then moves the fewest layers to float. Writes a cache, a Q/DQ model, a plan
     and recipes into --out. Needs --data. Exits 1 if the goal is out of reach.
     """
-    from int8doctor.cli.output import deliver, progress_bar
+    from int8doctor.cli.output import deliver
 
-    settings = settings_from(flags, not_from_file=FORMATS)
+    model, scales, settings = given_files(model, scales, flags, not_from_file=FORMATS)
     if settings.out is None:
         raise InputError("`fix` needs a folder to write into; add --out")
     reserve_destinations(settings, [model, scales])
-    with progress_bar() as progress:
-        report = int8doctor.fix(model, scales, settings.out, settings, progress=progress)
+    with progress_bar(is_piped(settings)) as progress:
+        report = int8doctor.fix(required(model, "model"), scales, settings.out, settings, progress=progress)
     deliver(report, settings)
     return int(report.verdict == "fail")
 
@@ -104,29 +107,32 @@ def fix(model: Path, scales: Path | None, **flags: Any) -> int:
 @_MODEL
 @_OUTPUT
 @with_options(*SAMPLES, "method", "percentile", "trt_version")
-def calibrate(model: Path, output: Path, **flags: Any) -> None:
+def calibrate(model: Path | None, output: Path, **flags: Any) -> None:
     """Write a TensorRT cache from samples, with no GPU."""
-    from int8doctor.cli.output import progress_bar, show
+    from int8doctor.cli.output import show
 
+    model, _, settings = given_files(model, None, flags)
     with progress_bar() as progress:
-        calibration = int8doctor.calibrate(model, output, settings_from(flags), progress=progress)
+        calibration = int8doctor.calibrate(required(model, "model"), output, settings, progress=progress)
     show(calibration)
 
 
 @click.command(cls=Run)
 @_MODEL
-@click.argument("scales", type=PATH)
+@_OPTIONAL_SCALES
 @_OUTPUT
 @with_options("fp16", *SAMPLES, *WHAT_IF, "compile", *TARGET)
-def convert(model: Path, scales: Path, output: Path, **flags: Any) -> None:
+def convert(model: Path | None, scales: Path | None, output: Path, **flags: Any) -> None:
     """Turn a model and its cache into a Q/DQ model.
 
     TensorRT 11 reads no caches. The result is checked against the simulation before it is written.
     """
-    from int8doctor.cli.output import progress_bar, show
+    from int8doctor.cli.output import show
 
+    model, scales, settings = given_files(model, scales, flags)
+    model, scales = required(model, "model"), required(scales, "scales")
     with progress_bar() as progress:
-        conversion = int8doctor.convert(model, scales, output, settings_from(flags), progress=progress)
+        conversion = int8doctor.convert(model, scales, output, settings, progress=progress)
     show(conversion)
 
 
@@ -137,11 +143,11 @@ def convert(model: Path, scales: Path, output: Path, **flags: Any) -> None:
 @with_options(*SAMPLES, "labels", "task", "json", "html", "markdown", "csv", "anonymize")
 def diff(scales_a: Path, scales_b: Path, model: Path | None, **flags: Any) -> None:
     """Compare two scale files."""
-    from int8doctor.cli.output import deliver, progress_bar
+    from int8doctor.cli.output import deliver
 
     settings = settings_from(flags, not_from_file=FORMATS if model else (*FORMATS, "data", "labels"))
     reserve_destinations(settings, [scales_a, scales_b, model])
-    with progress_bar() as progress:
+    with progress_bar(is_piped(settings)) as progress:
         report = int8doctor.diff(scales_a, scales_b, model, settings, progress=progress)
     deliver(report, settings)
 
@@ -150,7 +156,7 @@ def diff(scales_a: Path, scales_b: Path, model: Path | None, **flags: Any) -> No
 @_MODEL
 @_OPTIONAL_SCALES
 @with_options("out", *SAMPLES, *TARGET)
-def export_inputs(model: Path, scales: Path | None, **flags: Any) -> None:
+def export_inputs(model: Path | None, scales: Path | None, **flags: Any) -> None:
     """Prepare a run on a device elsewhere, such as a Jetson.
 
     Writes the samples and a script for Polygraphy into --out; `inspect --device-outputs` reads the
@@ -158,13 +164,12 @@ def export_inputs(model: Path, scales: Path | None, **flags: Any) -> None:
     """
     from int8doctor.api import export_inputs as exporting
     from int8doctor.cli.device_job import print_job
-    from int8doctor.cli.output import progress_bar
 
-    settings = settings_from(flags)
+    model, scales, settings = given_files(model, scales, flags)
     if settings.out is None:
         raise InputError("`export-inputs` needs a folder to write into; add --out")
     with progress_bar() as progress:
-        job = exporting.export_inputs(model, scales, settings.out, settings, progress=progress)
+        job = exporting.export_inputs(required(model, "model"), scales, settings.out, settings, progress=progress)
     print_job(job, settings.out)
 
 

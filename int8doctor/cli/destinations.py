@@ -28,6 +28,10 @@ def destinations(settings: Settings) -> dict[str, Path]:
     return {format: path for format in FORMATS if (path := getattr(settings, format))}
 
 
+def is_piped(settings: Settings) -> bool:
+    return any(path == STANDARD_OUTPUT or is_stream(path) for path in destinations(settings).values())
+
+
 def reserve_destinations(settings: Settings, inputs: Iterable[Path | None]) -> None:
     paths = list(destinations(settings).values())
     if paths.count(STANDARD_OUTPUT) > 1:

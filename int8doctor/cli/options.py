@@ -58,7 +58,12 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "std": ("Instead of --preprocess: the standard deviation, as A,B,C.", {"callback": _numbers}),
     "bgr": ("The model reads BGR.", _FLAG),
     "resize": ("How images get the input's size.", {"type": _choices("resize")}),
-    "shape": ("Sizes for dynamic axes. Repeatable.", {"multiple": True, "metavar": "NAME:1x3x640x640"}),
+    "filter": ("How images are resampled. [default: bilinear, as in Pillow]", {"type": _choices("filter")}),
+    "deepstream": ("An nvinfer config, for the preprocessing, and the model and cache if left out.", {"type": PATH}),
+    "shape": (
+        "Sizes for dynamic axes. Repeat it for other inputs or, in `inspect`, other sizes.",
+        {"multiple": True, "metavar": "NAME:1x3x640x640"},
+    ),
     "max_samples": ("Use only the first N samples.", {"type": click.IntRange(1), "metavar": "N"}),
     "reference": ("The float model behind a Q/DQ model.", {"type": PATH}),
     "validation": ("Samples that the search never sees. They give the verdict.", {"type": PATH}),
@@ -114,7 +119,19 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "anonymize": ("Replace layer, tensor and file names in all reports.", _FLAG),
 }
 
-SAMPLES = ("data", "preprocess", "mean", "std", "bgr", "resize", "shape", "max_samples", "provider")
+SAMPLES = (
+    "data",
+    "preprocess",
+    "mean",
+    "std",
+    "bgr",
+    "resize",
+    "filter",
+    "deepstream",
+    "shape",
+    "max_samples",
+    "provider",
+)
 TARGET = ("gpu", "dla", "trt_version")
 WHAT_IF = ("keep_float", "plan")
 SCORING = ("labels", "task", "decoder", "metric")

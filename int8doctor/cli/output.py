@@ -1,8 +1,5 @@
 """Printing results and progress, and writing the reports that were asked for."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import cast
 
 from rich.console import Console
@@ -12,7 +9,6 @@ from int8doctor.cli.destinations import STANDARD_OUTPUT, destinations
 from int8doctor.cli.streams import pipe, say
 from int8doctor.config import Settings
 from int8doctor.files import write_output
-from int8doctor.records.progress import Progress, no_progress
 from int8doctor.records.repair import Calibration, Conversion
 from int8doctor.report.formats import Format, render
 from int8doctor.report.json import AnyReport
@@ -37,21 +33,3 @@ def deliver(report: AnyReport, settings: Settings) -> None:
         show(report)
     else:
         pipe(piped)
-
-
-@contextmanager
-def progress_bar() -> Iterator[Progress]:
-    """On standard error, and only for a terminal."""
-    if not sys.stderr.isatty():
-        yield no_progress
-        return
-    from rich import progress as bars
-
-    columns = (
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(),
-        bars.MofNCompleteColumn(),
-    )
-    with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("Reading the files", total=None)
-        yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total)

@@ -12,7 +12,7 @@ from int8doctor.records.preprocessing import PRESETS
 from int8doctor.records.samples import InputSpec, Preprocessing
 from int8doctor.wording import listed
 
-_DIMENSIONS = re.compile(r"[1-9][0-9]{0,11}(?:[xX][1-9][0-9]{0,11})*")
+_DIMENSIONS = re.compile(r"(?:[1-9][0-9]{0,11}|\?)(?:[xX](?:[1-9][0-9]{0,11}|\?))*")
 
 
 def declared_preprocessing(settings: Settings) -> Preprocessing | None:
@@ -53,24 +53,54 @@ def _joined(values: Sequence[float]) -> str:
     return ",".join(f"{value:g}" for value in values)
 
 
+def each_size(settings: Settings) -> list[Settings]:
+    """Settings with one shape for each input. The n-th shapes of the inputs go together; a lone one serves all."""
+    by_input: dict[str, list[str]] = {}
+    for option in _shape_options(settings):
+        by_input.setdefault(option.rpartition(":")[0].strip("'\""), []).append(option)
+    count = max(map(len, by_input.values()), default=1)
+    if uneven := [name for name, options in by_input.items() if len(options) not in (1, count)]:
+        raise InputError(f"--shape gives {count} sizes, but fewer for {listed(uneven)}; give each input one, or all")
+    if count == 1:
+        return [settings]
+    sizes = (tuple(options[index % len(options)] for options in by_input.values()) for index in range(count))
+    return [replace(settings, shape=shape) for shape in dict.fromkeys(sizes)]
+
+
+def _shape_options(settings: Settings) -> list[str]:
+    """Like trtexec, one option may list several, with quoted names."""
+    return [part.strip() for shapes in settings.shape for part in re.split(r"(?<=[0-9?]),(?=.*:)", shapes)]
+
+
 def declared_shapes(settings: Settings, inputs: Sequence[InputSpec]) -> tuple[InputSpec, ...]:
-    """The inputs with --shape applied. Like trtexec, one option may list several, with quoted names."""
+    """The inputs with --shape applied."""
     specs = {spec.name: spec for spec in inputs}
-    for option in (part for shapes in settings.shape for part in re.split(r"(?<=[0-9]),(?=.*:)", shapes)):
-        name, colon, dimensions = option.strip().rpartition(":")
-        if not _DIMENSIONS.fullmatch(dimensions) or not (colon or len(specs) == 1):
+    shapes: dict[str, tuple[int | None, ...]] = {}
+    for option in _shape_options(settings):
+        name, colon, dimensions = option.rpartition(":")
+        candidates = inputs if len(inputs) == 1 else [spec for spec in inputs if spec.image_layout]
+        if not _DIMENSIONS.fullmatch(dimensions) or not (colon or len(candidates) == 1):
             raise InputError(f"--shape {option} is not a name and positive sizes; write it as NAME:1x3x640x640")
-        name = name.strip("'\"") if colon else inputs[0].name
+        name = name.strip("'\"") if colon else candidates[0].name
         if name not in specs:
             raise InputError(f"--shape names `{name}`, which is no input of the model; use {listed(specs, 8)}")
-        shape = tuple(int(size) for size in dimensions.lower().split("x"))
-        if not fits(shape, specs[name].shape):
+        shape = _sized(specs[name], [None if size == "?" else int(size) for size in dimensions.lower().split("x")])
+        if shapes.setdefault(name, shape) != shape:
             raise InputError(
-                f"--shape gives `{name}` the shape {shape_text(shape)}, but it is "
-                f"{shape_text(specs[name].shape)}; keep its rank and set only the axes marked ?"
+                f"--shape gives `{name}` several sizes; give one, or judge each with `inspect` and the input's name"
             )
-        specs[name] = replace(specs[name], shape=shape)
-    return tuple(specs.values())
+    return tuple(replace(spec, shape=shapes.get(spec.name, spec.shape)) for spec in inputs)
+
+
+def _sized(spec: InputSpec, sizes: Sequence[int | None]) -> tuple[int | None, ...]:
+    """An axis that is given as None stays as the model has it."""
+    own = spec.shape if spec.shape is not None else (None,) * len(sizes)
+    if len(own) != len(sizes) or any(a and b and a != b for a, b in zip(sizes, own, strict=True)):
+        raise InputError(
+            f"--shape gives `{spec.name}` the shape {shape_text(sizes)}, but it is "
+            f"{shape_text(spec.shape)}; keep its rank and set only the axes marked ?"
+        )
+    return tuple(size or fixed for size, fixed in zip(sizes, own, strict=True))
 
 
 def fits(shape: Sequence[int], wanted: Sequence[int | None] | None) -> bool:

@@ -31,6 +31,7 @@ class ImageSource:
         self._names = short_names(files)
         self._image_sizes = np.zeros((len(files), 2), np.int32)
         self._resize = settings.resize
+        self._filter = settings.filter
         declared = declared_preprocessing(settings)
         chosen = declared or fallback or PRESETS["unit"]
         if not self._spec.is_float:
@@ -48,7 +49,7 @@ class ImageSource:
     def read(self, index: int) -> dict[str, Array]:
         image = decode(self._files[index], self._mode)
         self._image_sizes[index] = image.size
-        pixels = np.atleast_3d(np.asarray(fitted(image, placement(image.size, self._size, self._resize))))
+        pixels = np.atleast_3d(np.asarray(fitted(image, self._size, self._resize, self._filter)))
         return {self._spec.name: preprocess(pixels, self._spec, self._preprocessing)}
 
     def identify(self, index: int) -> SampleIdentity:

@@ -2,7 +2,8 @@
 
 from PIL import Image
 
-from int8doctor.config import Resize
+from int8doctor.config import Filter, Resize
+from int8doctor.data.filters import resampled
 from int8doctor.data.identity import Geometry
 
 _CROP_SHARE = 0.875
@@ -14,25 +15,31 @@ Size = tuple[int, int]
 
 def placement(image: Size, wanted: Size, resize: Resize | None) -> Geometry:
     """Where an image of this size lands in the input."""
-    # An image of the right size was most likely prepared for this model, so no default applies to it.
-    if resize == "stretch" or (resize is None and image == wanted):
-        width, height = wanted
-    else:
-        if resize in (None, "crop"):
-            scale = max(round(side / _CROP_SHARE) / own for side, own in zip(wanted, image, strict=True))
-        else:
-            scale = min(side / own for side, own in zip(wanted, image, strict=True))
-        width, height = (max(round(side * scale), 1) for side in image)
-    offset = (int((wanted[0] - width) / 2), int((wanted[1] - height) / 2))
+    width, height = (max(side, 1) for side in _scaled_size(image, wanted, resize))
+    offset = (0, 0) if resize == "pad" else (int((wanted[0] - width) / 2), int((wanted[1] - height) / 2))
     return Geometry(image, wanted, (width / image[0], height / image[1]), offset)
 
 
-def fitted(image: Image.Image, geometry: Geometry) -> Image.Image:
+def _scaled_size(image: Size, wanted: Size, resize: Resize | None) -> Size:
+    # An image of the right size was most likely prepared for this model, so no default applies to it.
+    if resize == "stretch" or (resize is None and image == wanted):
+        return wanted
+    if resize in ("pad", "pad-symmetric"):  # DeepStream rounds down
+        return min(wanted[0], wanted[1] * image[0] // image[1]), min(wanted[1], wanted[0] * image[1] // image[0])
+    if resize == "letterbox":
+        scale = min(side / own for side, own in zip(wanted, image, strict=True))
+    else:
+        scale = max(round(side / _CROP_SHARE) / own for side, own in zip(wanted, image, strict=True))
+    return round(image[0] * scale), round(image[1] * scale)
+
+
+def fitted(image: Image.Image, wanted: Size, resize: Resize | None, filter: Filter | None) -> Image.Image:
+    geometry = placement(image.size, wanted, resize)
     size = (round(image.width * geometry.scale[0]), round(image.height * geometry.scale[1]))
     if size != image.size:
-        image = image.resize(size, Image.Resampling.BILINEAR)
-    if size == geometry.input_size:
+        image = resampled(image, size, filter or "bilinear")
+    if size == wanted:
         return image
-    canvas = Image.new(image.mode, geometry.input_size, (_LETTERBOX_GREY,) * len(image.getbands()))
+    canvas = Image.new(image.mode, wanted, (_LETTERBOX_GREY if resize == "letterbox" else 0,) * len(image.getbands()))
     canvas.paste(image, (int(geometry.offset[0]), int(geometry.offset[1])))
     return canvas
