@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from int8doctor.records.comparison import OutputScore
+from int8doctor.records.compiled import Compiled
 from int8doctor.records.report import SCHEMA_VERSION, Provenance, Verdict
 
 
@@ -44,6 +45,8 @@ class Recipe(Struct, frozen=True):
     title: str
     filename: str
     text: str
+    command: str | None = None
+    """The one command for the target, to run where `fix` ran."""
 
 
 class TradeOff(Struct, frozen=True):
@@ -81,6 +84,7 @@ class FixReport(Struct, frozen=True, kw_only=True):
     trade_off: tuple[TradeOff, ...]
     recipes: tuple[Recipe, ...]
     written: tuple[str, ...]
+    compiled: Compiled | None = None
     notes: tuple[str, ...] = ()
     provenance: Provenance = Provenance()
 
@@ -99,6 +103,7 @@ class Conversion(Struct, frozen=True, kw_only=True):
     int8_share: float
     agreement_sqnr_db: float
     """The written model in onnxruntime against the simulation, at the worst output."""
+    compiled: Compiled | None = None
     notes: tuple[str, ...] = ()
 
 
