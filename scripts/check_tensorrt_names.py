@@ -19,7 +19,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,8 +47,6 @@ CLASS_OF_VARIABLE = {
     "network": "INetworkDefinition",
     "tensor": "ITensor",
 }
-ONLY_WITH_CACHES = ("_pin_layers",)
-"""Functions of the back end that never run on TensorRT 11."""
 
 _LIBRARIES = ("nvinfer", "nvinfer_plugin", "nvonnxparser", "nvparsers")
 _TENSORRT_SYMBOL = re.compile(r"_INTERNAL$|PluginRegistry|NvOnnxParser|NvInfer|nvuffparser|nvcaffeparser")
@@ -80,10 +78,8 @@ class CannotRun(Exception):
     pass
 
 
-def names_in_code(code: str, origin: str, skipped_functions: Collection[str] = ()) -> Iterator[Name]:
-    tree = ast.parse(code)
-    tree.body = [node for node in tree.body if getattr(node, "name", None) not in skipped_functions]
-    for node in ast.walk(tree):
+def names_in_code(code: str, origin: str) -> Iterator[Name]:
+    for node in ast.walk(ast.parse(code)):
         if isinstance(node, ast.Attribute) and re.fullmatch(r"[\w.]+", text := ast.unparse(node)):
             variable, _, rest = text.partition(".")
             if variable == "trt":
@@ -108,7 +104,7 @@ def generated_names() -> Iterator[Name]:
         FloatLayer(layer="a", nodes=(node("a"),), precision="fp16", macs_share=0.1),
         FloatLayer(layer="b", nodes=(node("b"),), precision="fp32", macs_share=0.1),
     )
-    for recipe in recipes(Fallback(layers, (node("c"),)), "model.onnx", Target()):
+    for recipe in recipes(Fallback(layers, (node("c"),)), "model.onnx", Target(dla=True)):
         origin = f"the recipe {recipe.filename}"
         yield from names_in_prose(recipe.text, origin)
         if recipe.filename.endswith(".py"):
@@ -126,7 +122,7 @@ def faked_names(version: str) -> Iterator[Name]:
 def names_for(version: str) -> list[Name]:
     reads_caches = int(version.partition(".")[0]) < 11
     groups = {
-        "the back end": names_in_code(BACKEND.read_text(), "the back end", () if reads_caches else ONLY_WITH_CACHES),
+        "the back end": names_in_code(BACKEND.read_text(), "the back end"),
         "the fake": faked_names(version),
     }
     if reads_caches:

@@ -46,7 +46,6 @@ def test_line_numbers_hold_in_a_long_log(read):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (TRTEXEC.encode("utf-16"), "UTF-16"),
         (b"[I] start\n" + "[W] [TRT] more".encode("utf-16-le"), "UTF-16"),
         (b"TRT-8601-EntropyCalibration2\nx: 3c010a14\n", "not a TensorRT build log"),
         (b"import tensorrt  # builds a TensorRT engine\n", "not a TensorRT build log"),

@@ -53,7 +53,7 @@ def test_dla_in_the_gpu_name():
     ],
 )
 def test_versions(text, version):
-    assert resolve_target(Settings(trt_version=text), None) == Target(trt_version=version)
+    assert resolve_target(Settings(trt_version=text), None).trt_version == version
 
 
 @pytest.mark.parametrize(

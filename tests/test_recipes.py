@@ -10,7 +10,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from int8doctor.deploy.recipes import recipes, trtexec_command
+from int8doctor.deploy.deployment import Deployment
+from int8doctor.deploy.recipes import build_command, recipes
 from int8doctor.records.device import Target
 from int8doctor.records.repair import Fallback, FloatLayer, PinnedNode
 
@@ -29,7 +30,12 @@ def layer(precision, *nodes):
 
 
 AWKWARD = Fallback((layer("fp16", *map(node, NAMES)),))
+DLA = Target(dla=True)
 MIXED = Fallback((layer("fp16", node("a"), node("split", 2)), layer("fp32", node("b"))), (node("writer"),))
+
+
+def trtexec_command(fallback, model, cache, target=None):
+    return build_command(Deployment(fallback, model, target or Target(), cache=cache))
 
 
 def files(fallback, model=MODEL, target=None, **options):
@@ -80,7 +86,7 @@ def test_trtexec_pins_every_node_and_output(shell):
         "--calib": "c.cache",
         "--precisionConstraints": "obey",
         "--layerPrecisions": "a:fp16,split:fp16,b:fp32",
-        "--layerOutputTypes": "a:fp16,split:fp16+fp16,b:fp32,writer:fp32",
+        "--layerOutputTypes": "a:fp16,split:fp16,b:fp32,writer:fp32",
         "--saveEngine": "model.engine",
     }
 
@@ -90,13 +96,18 @@ def test_trtexec_gets_only_the_flags_that_it_needs():
         trtexec_command(Fallback(), "m.onnx", "c") == "trtexec --onnx=m.onnx --int8 --calib=c --saveEngine=model.engine"
     )
     assert "--fp16" not in trtexec_command(Fallback((layer("fp32", node("a")),)), "m.onnx", "c")
-    assert trtexec_command(MIXED, "q.onnx", None) == "trtexec --onnx=q.onnx --stronglyTyped --saveEngine=model.engine"
+    assert (
+        trtexec_command(MIXED, None, "c") == "trtexec --onnx=model.qdq.onnx --stronglyTyped --saveEngine=model.engine"
+    )
 
 
 @pytest.mark.parametrize(
-    "script", [trtexec_command(AWKWARD, MODEL, "c"), files(AWKWARD)["trtexec.sh"]], ids=["command", "file"]
+    "script",
+    [trtexec_command(AWKWARD, MODEL, "c", DLA), files(AWKWARD, target=DLA)["trtexec.sh"]],
+    ids=["command", "file"],
 )
 def test_trtexec_names_arrive_whole_or_are_declared_missing(shell, script):
+    """For DLA. Any other target gets the Q/DQ model when a name cannot be passed."""
     given = options(shell(script))
     assert layer_list(given["--layerPrecisions"]) == dict.fromkeys(QUOTABLE, "fp16")
     assert layer_list(given["--layerOutputTypes"]) == dict.fromkeys(QUOTABLE, "fp16")
@@ -117,7 +128,7 @@ def test_trtexec_names_arrive_whole_or_are_declared_missing(shell, script):
 )
 def test_the_live_command_suits_the_target(shell, version, cache_route, flag):
     model = "m\ntouch pwned\n.onnx"
-    script = files(AWKWARD, model, Target(trt_version=version), cache_route=cache_route)["trtexec.sh"]
+    script = files(MIXED, model, Target(trt_version=version), cache_route=cache_route)["trtexec.sh"]
     given = options(shell(script, "--shapes=x:1x3"))
     assert given["--onnx"] == (model if flag == "--calib" else "model.qdq.onnx")
     assert flag in given
@@ -137,7 +148,9 @@ def test_a_qdq_source_has_two_recipes(shell):
 class FakeLayer:
     def __init__(self, name, dtypes=("float32",), is_output=False):
         self.name, self.num_outputs, self.precision, self.types = name, len(dtypes), None, {}
-        self.get_output = [SimpleNamespace(dtype=dtype, is_network_output=is_output) for dtype in dtypes].__getitem__
+        self.get_output = [
+            SimpleNamespace(name="", dtype=dtype, is_network_output=is_output) for dtype in dtypes
+        ].__getitem__
         self.set_output_type = self.types.__setitem__
 
 
@@ -200,11 +213,11 @@ def test_deepstream_pins_in_fp32_what_it_can_name():
     text = files(AWKWARD)["deepstream.txt"]
     settings = dict(line.split("=", 1) for line in text.splitlines() if not line.startswith(("#", "[")))
     assert settings.keys() == {"onnx-file", "network-mode", "int8-calib-file", "layer-device-precision"}
-    items = [item.split(":") for item in settings["layer-device-precision"].split(";")]
+    items = [item.rsplit(":", 2) for item in settings["layer-device-precision"].split(";")]
     assert {(precision, device) for _, precision, device in items} == {("fp32", "gpu")}
     left_out = [ast.literal_eval(name) for name in re.findall(r"^#   (.*)", text, re.M)]
     assert sorted([name for name, *_ in items] + left_out) == sorted(NAMES)
-    assert "onnx::Conv:0" in left_out
+    assert ["onnx::Conv:0", "fp32", "gpu"] in items
 
 
 def test_each_modelopt_pattern_matches_one_name(shell):

@@ -1,14 +1,18 @@
 """The parts of `inspect` and `fix` that involve a real engine."""
 
-import tempfile
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from msgspec import structs
 
+from int8doctor.api.compiling import as_qdq
 from int8doctor.backends.input_shapes import shape_spans
 from int8doctor.backends.tensorrt import Build, require_tensorrt, running_engine
+from int8doctor.deploy.capabilities import FEATURES, supports
+from int8doctor.deploy.deployment import Deployment, Traits
+from int8doctor.deploy.route import route
 from int8doctor.device.saved_outputs import SavedOutputs
 from int8doctor.diagnose.agreement import Agreement, Measured, expectations
 from int8doctor.diagnose.live_run import LiveRun
@@ -16,14 +20,18 @@ from int8doctor.diagnose.saved_run import measure_saved
 from int8doctor.errors import InputError
 from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.metrics.scorer import against_goal
-from int8doctor.quant.export import save, to_qdq
+from int8doctor.quant.facts import is_transformer
 from int8doctor.records.comparison import Comparison
 from int8doctor.records.device import Target
 from int8doctor.records.repair import FixReport
 from int8doctor.records.rule import Evidence
-from int8doctor.records.scales import FIRST_WITHOUT_CACHES, Version, dotted
+from int8doctor.records.versions import Version, dotted
 from int8doctor.scales import cache_header, read_scales
 from int8doctor.wording import counted
+
+
+def installed_version() -> Version:
+    return require_tensorrt(FEATURES["polygraphy"].since)
 
 
 class DeviceComparison:
@@ -33,10 +41,10 @@ class DeviceComparison:
         self._evaluator, self._model = evaluator, model
         self._saved = measure_saved(evaluator, SavedOutputs(saved)) if saved else None
         if not saved:
-            require_tensorrt()
+            installed_version()
 
     def added_to(self, evidence: Evidence) -> Evidence:
-        measured = self._saved or _measure_engine(self._evaluator, self._model, evidence, require_tensorrt())
+        measured = self._saved or _measure_engine(self._evaluator, self._model, evidence)
         return structs.replace(
             evidence,
             device=measured.run,
@@ -57,28 +65,41 @@ def _with_device_scores(comparison: Comparison, measured: Measured) -> Compariso
     return structs.replace(comparison, source=run.source, outputs=measured.outputs, samples=samples, notes=notes)
 
 
-def _float_build(evaluator: Evaluator, model: Path, target: Target | None) -> Build:
+def _float_build(evaluator: Evaluator, model: Path, target: Target) -> Build:
+    assert target.trt_version
     spans = shape_spans(evaluator.reference.model.layout.network, (batch.feed for batch in evaluator.samples))
-    return Build(model, spans, evaluator.samples.batch(0).feed, dla=bool(target and target.dla))
+    typed = not supports(target, "precision-flags")
+    return Build(
+        model, target.trt_version, spans, evaluator.samples.batch(0).feed, strongly_typed=typed, dla=target.dla
+    )
 
 
-def _measure_engine(evaluator: Evaluator, model: Path, evidence: Evidence, version: Version) -> Measured:
-    loaded, build = evaluator.reference.model, _float_build(evaluator, model, evidence.target)
+def _installed(target: Target | None) -> Target:
+    """The user's target, with the TensorRT that is here."""
+    return structs.replace(target or Target(), trt_version=installed_version(), trt_version_parts=3)
+
+
+def _measure_engine(evaluator: Evaluator, model: Path, evidence: Evidence) -> Measured:
+    loaded, target = evaluator.reference.model, _installed(evidence.target)
+    build = _float_build(evaluator, model, target)
     suspects = evidence.comparison.suspects if evidence.comparison else ()
-    with tempfile.TemporaryDirectory(prefix="int8doctor-") as folder:
-        if loaded.quantized:
-            build, route = replace(build, quantized=True), "the Q/DQ model as given"
-        elif loaded.table is None:
-            route = "the float model, without INT8"
-        elif version >= FIRST_WITHOUT_CACHES:
-            build = replace(build, model=Path(folder, "model.qdq.onnx"), quantized=True)
-            save(to_qdq(loaded.layout.network, loaded.plan), build.model)
-            route = "the model converted to Q/DQ, since it reads no cache"
+    way = route(target, quantized=loaded.quantized)
+    with ExitStack() as files:
+        if loaded.table is None and not loaded.quantized:
+            source = "the float model, without INT8"
+        elif way.source == "qdq":
+            file = files.enter_context(as_qdq(model, loaded))
+            build = replace(build, model=file, quantized=True, strongly_typed=way.strongly_typed)
+            source = (
+                "the Q/DQ model as given"
+                if loaded.quantized
+                else "the model converted to Q/DQ, since it reads no cache"
+            )
         else:
-            build = replace(build, scales=loaded.table.scales)
-            route = f"a copy of the scales under the header {cache_header(version)}"
-        measured = LiveRun(evaluator, build, version).measure(s.tensor for s in suspects if s.tensor)
-    notes = (f"TensorRT {dotted(version)} built from {route}.", *measured.run.notes)
+            build = replace(build, scales=loaded.table.scales if loaded.table else None)
+            source = f"a copy of the scales under the header {cache_header(build.version)}"
+        measured = LiveRun(evaluator, build).measure(s.tensor for s in suspects if s.tensor)
+    notes = (f"TensorRT {dotted(build.version)} built from {source}.", *measured.run.notes)
     # An engine that was never meant to be INT8 is not judged on its INT8 share.
     engine = measured.engine if build.quantized or build.scales else None
     return Measured(structs.replace(measured.run, notes=notes), measured.outputs, engine)
@@ -95,14 +116,19 @@ def confirm_on_engine(
     target: Target | None,
 ) -> FixReport:
     """Build what `fix` wrote, and score it on the held-out batches."""
-    version, build = require_tensorrt(), _float_build(evaluator, model, target)
-    if evaluator.reference.model.quantized or version >= FIRST_WITHOUT_CACHES:
-        build, route = replace(build, model=qdq_model, quantized=True), qdq_model.name
+    loaded, target = evaluator.reference.model, _installed(target)
+    has_cache = not loaded.quantized and cache.name in report.written
+    traits = Traits(transformer=is_transformer(loaded.layout))
+    deployment = Deployment(report.fallback, model.name if has_cache else None, target, traits)
+    build, way = _float_build(evaluator, model, target), deployment.scripted_route
+    if way.source == "qdq":
+        build, source = replace(build, model=qdq_model, quantized=True, strongly_typed=way.strongly_typed), qdq_model
     else:
-        build, route = replace(build, scales=read_scales(cache).scales, fallback=report.fallback), cache.name
+        pins = [pin.row for pin in deployment.pins]
+        build, source = replace(build, scales=read_scales(cache).scales, pins=pins, fp16=deployment.allows_fp16), cache
     agreement = Agreement(evaluator, "the engine")
     evaluator.progress("Building the engine", 0, 1)
-    with running_engine(build, version, evaluator.reference.outputs) as engine:
+    with running_engine(build, evaluator.reference.outputs) as engine:
         weighted = [layer for layer in engine.layers().layers if layer.weighted and layer.precision]
         for expected in expectations(evaluator, (), batches, "Confirming on the engine"):
             agreement.add(expected, engine(expected.batch.feed))
@@ -110,7 +136,7 @@ def confirm_on_engine(
         raise InputError("the engine does not give the tensors that were scored; leave out --backend")
     goals = {score.key: score.threshold for score in report.after}
     confirmed = tuple(against_goal(score, goals[score.key]) for score in scores)
-    note = f"TensorRT {dotted(version)} built the engine from {route}"
+    note = f"TensorRT {dotted(build.version)} built the engine from {source.name}"
     if weighted:
         in_int8 = sum(layer.precision == "int8" for layer in weighted)
         note += f", with {in_int8:,} of its {counted(len(weighted), 'weighted layer')} in INT8"

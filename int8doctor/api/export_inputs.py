@@ -3,9 +3,8 @@
 import base64
 import io
 import json
-import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,19 +13,19 @@ from msgspec import structs
 
 from int8doctor.api.loading import prepare, protect_inputs, require_data, require_folder
 from int8doctor.api.provenance import SAMPLE_OPTIONS, command_line, file_name
-from int8doctor.backends.input_shapes import ShapeSpan, shape_spans
-from int8doctor.backends.tensorrt import FIRST_STRONGLY_TYPED
+from int8doctor.backends.input_shapes import shape_spans
 from int8doctor.config import Settings, checked
 from int8doctor.deploy.headers import header_for
+from int8doctor.deploy.recipes.python import polygraphy_operand, polygraphy_options, polygraphy_pattern
+from int8doctor.deploy.route import route
 from int8doctor.deploy.target import resolve_target
 from int8doctor.diagnose.agreement import MARKS_PER_BUILD, evenly, markable
 from int8doctor.evaluate.conversion import write_qdq
 from int8doctor.evaluate.evaluator import Evaluator
-from int8doctor.files import atomic_output, write_output
+from int8doctor.files import atomic_output, guarded, write_output
 from int8doctor.graph.network import Array, Tensors
 from int8doctor.records.device import DeviceJob, Target
 from int8doctor.records.progress import Progress, no_progress
-from int8doctor.records.scales import FIRST_WITHOUT_CACHES
 from int8doctor.scales import format_cache, read_scales
 
 INPUTS, SCRIPT, CACHE, QDQ_MODEL = "inputs.json", "run.sh", "device.cache", "device.qdq.onnx"
@@ -37,6 +36,7 @@ _MOST_SAMPLES = 256
 _MOST_BYTES = 256 << 20
 
 
+@guarded()
 def export_inputs(
     model: Path | str,
     scales: Path | str | None,
@@ -63,10 +63,9 @@ def export_inputs(
     built, options, notes = _prepare_build(evaluator, model, target, out)
     spans = shape_spans(network, _write_inputs(evaluator, batches, out / INPUTS, built == QDQ_MODEL))
     run = [
-        *("polygraphy", "run", _operand(built), "--model-type", "onnx", "--trt", *options),
-        *(["--use-dla", "--allow-gpu-fallback"] if target.dla else []),
-        *_profile_options(spans),
-        *("--trt-outputs", *map(_pattern, marks)),
+        *("polygraphy", "run", polygraphy_operand(built), "--model-type", "onnx", "--trt", *options),
+        *polygraphy_options(spans, target.dla),
+        *("--trt-outputs", *map(polygraphy_pattern, marks)),
         *("--load-inputs", INPUTS, "--save-outputs", OUTPUTS, "-v", "--log-file", LOG),
     ]
     # Polygraphy overwrites a cache that TensorRT rejects.
@@ -94,13 +93,16 @@ def _affordable_batches(evaluator: Evaluator, marks: Sequence[str]) -> int:
 def _prepare_build(evaluator: Evaluator, model: Path, target: Target, out: Path) -> tuple[str, list[str], list[str]]:
     """Write what the build reads. Returns the model's file name, Polygraphy's options, and notes."""
     loaded, version = evaluator.reference.model, target.trt_version
+    way = route(target, quantized=loaded.quantized)
     if loaded.quantized:
-        typed = version is not None and version >= FIRST_STRONGLY_TYPED
-        notes = [] if version else ["The command suits TensorRT 8 to 10; for 11, give --trt-version."]
+        # The INT8 flag is the way that most releases share, but no flag stands for the newer formats.
+        only_int8 = all(format.name == "int8" for format in loaded.plan.formats_used)
+        typed = way.strongly_typed and not (version is None and only_int8)
+        notes = [] if version or typed else ["The command suits TensorRT 8 to 10; for 11, give --trt-version."]
         return file_name(model), ["--strongly-typed" if typed else "--int8"], notes
     if loaded.table is None:
         return file_name(model), [], ["There are no scales, so the engine is float; add --fp16 to test FP16."]
-    if version and version >= FIRST_WITHOUT_CACHES:
+    if way.source == "qdq":
         write_qdq(evaluator, loaded.plan, loaded.table.ranges(), out / QDQ_MODEL)
         return QDQ_MODEL, ["--strongly-typed"], []
     header, _ = header_for(target, loaded.table)
@@ -133,26 +135,11 @@ def _encoded(values: Array) -> dict[str, str]:
     return {"array": base64.b64encode(content.getvalue()).decode(), "polygraphy_class": "ndarray"}
 
 
-def _profile_options(spans: Mapping[str, ShapeSpan]) -> Iterator[str]:
-    for index, bound in enumerate(("min", "opt", "max") if spans else ()):
-        yield f"--trt-{bound}-shapes"
-        yield from (f"{_pattern(name)}:[{','.join(map(str, span[index]))}]" for name, span in spans.items())
-
-
-def _pattern(name: str) -> str:
-    """Polygraphy reads names as glob patterns, and one that starts with a dash as an option."""
-    return re.sub(r"[*?\[]|^-", r"[\g<0>]", name)
-
-
-def _operand(path: Path | str) -> str:
-    return f"./{path}" if str(path).startswith("-") else str(path)
-
-
 def _inspect_command(model: Path, scales: Path | None, out: Path, settings: Settings) -> str:
     """With paths as they were given, for the folder that this command ran in."""
-    words = ["inspect", *map(_operand, filter(None, (model, scales)))]
+    words = ["inspect", *map(polygraphy_operand, filter(None, (model, scales)))]
     for flag, path in (("data", settings.data), ("device-outputs", out / OUTPUTS), ("log", out / LOG)):
-        words += [f"--{flag}", _operand(path or "")]
+        words += [f"--{flag}", polygraphy_operand(path or "")]
     return command_line(words, settings, (option for option in SAMPLE_OPTIONS if option != "data"))
 
 

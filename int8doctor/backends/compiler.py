@@ -28,6 +28,7 @@ _MOST_SHAPE_VALUES = 8
 _CHILD = Path(__file__).with_name("compiler_child.py")
 # Run by its path, the script would find this folder's `tensorrt.py` before any library of that name.
 _RUN_CHILD = "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')"
+_NO_PLUGIN = "Plugin not found"
 _NO_DRIVER = re.compile(r".*catchCudaError.*")
 _SOURCE_LINE = re.compile(r"\s*In \w+ at /\S+?:\d+|\[\w+\.cpp:\d+: \w+\] ")
 
@@ -81,7 +82,7 @@ def compile_model(
         errors=tuple(dict.fromkeys(filter(None, (_plain(error, model) for error in answer.errors)))),
         layers=compiled_layers(graph, answer.kernels) if answer.built else (),
         refused_nodes=tuple(dict.fromkeys(filter(None, answer.nodes))),
-        finished=answer.finished,
+        finished=answer.finished and not any(_NO_PLUGIN in error for error in answer.errors),
     )
 
 

@@ -6,7 +6,7 @@ scripts/check_tensorrt_names.py reads this file. It knows TensorRT's objects by 
 import glob
 import re
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,18 +17,14 @@ from polygraphy import cuda
 from polygraphy.backend import trt as polygraphy_trt
 
 from int8doctor.backends.input_shapes import ShapeSpan
+from int8doctor.backends.layer_pins import pin_network
 from int8doctor.backends.polygraphy_log import quiet_polygraphy
 from int8doctor.device.layer_info import parse_layer_info
 from int8doctor.errors import Int8DoctorError
 from int8doctor.graph.network import Array, Tensors
 from int8doctor.records.device import Engine
-from int8doctor.records.repair import Fallback
-from int8doctor.records.scales import FIRST_WITHOUT_CACHES, Version
+from int8doctor.records.versions import Version, padded
 from int8doctor.scales import cache_header, format_cache
-from int8doctor.wording import listed
-
-FIRST_STRONGLY_TYPED: Version = (10, 0, 0)
-_OLDEST: Version = (8, 5, 0)
 
 _ELSEWHERE = "or leave out --backend, and see `int8doctor export-inputs` for a device elsewhere"
 
@@ -38,16 +34,20 @@ class Build:
     """What an engine is built from. With neither `scales` nor `quantized`, it is a float engine."""
 
     model: Path
+    version: Version
     spans: Mapping[str, ShapeSpan]
     example: Tensors
     """One batch, which gives the values of inputs that TensorRT treats as shapes."""
     scales: Mapping[str, float] | None = None
     quantized: bool = False
-    fallback: Fallback | None = None
+    strongly_typed: bool = False
+    pins: Sequence[Any] = ()
+    """As `pin_network` takes them."""
+    fp16: bool = False
     dla: bool = False
 
 
-def require_tensorrt() -> Version:
+def require_tensorrt(oldest: tuple[int, ...] = ()) -> Version:
     """The installed version, once it is known to have a GPU to run on."""
     try:
         import tensorrt as trt
@@ -56,8 +56,8 @@ def require_tensorrt() -> Version:
             f"--backend tensorrt cannot load TensorRT ({error}); install the extra `int8doctor[tensorrt]` "
             f"(on a Jetson, use JetPack's own), {_ELSEWHERE}"
         ) from error
-    major, minor, patch = map(int, re.findall(r"\d+", trt.__version__)[:3])
-    if (major, minor, patch) < _OLDEST:
+    version = padded(tuple(map(int, re.findall(r"\d+", trt.__version__))))
+    if version < oldest:
         raise Int8DoctorError(f"TensorRT {trt.__version__} is too old; install 8.6 or later, {_ELSEWHERE}")
     failure = f"TensorRT {trt.__version__} cannot use a GPU"
     advice = f"install an NVIDIA driver and the CUDA runtime that this TensorRT needs, {_ELSEWHERE}"
@@ -67,7 +67,7 @@ def require_tensorrt() -> Version:
             cuda.wrapper()
         except (TypeError, RuntimeError, OSError) as error:  # the bindings raise TypeError for a null builder
             raise Int8DoctorError(f"{failure} ({errors[0] if errors else error}); {advice}") from error
-    return major, minor, patch
+    return version
 
 
 class RunningEngine:
@@ -94,11 +94,11 @@ class RunningEngine:
 
 
 @contextmanager
-def running_engine(build: Build, version: Version, marked: Collection[str] = ()) -> Iterator[RunningEngine]:
+def running_engine(build: Build, marked: Collection[str] = ()) -> Iterator[RunningEngine]:
     """An engine that gives the model's outputs, and those of `marked` that its network has."""
     advice = "check that `trtexec` builds the model, and give its log to `int8doctor inspect --log`"
     with quiet_polygraphy("TensorRT cannot build the engine", advice):
-        engine = _build(build, version, marked)
+        engine = _build(build, marked)
     with (
         quiet_polygraphy("TensorRT cannot run the engine", "check the samples' sizes and the GPU's memory"),
         polygraphy_trt.TrtRunner(engine) as runner,
@@ -106,21 +106,19 @@ def running_engine(build: Build, version: Version, marked: Collection[str] = ())
         yield RunningEngine(engine, runner)
 
 
-def _build(build: Build, version: Version, marked: Collection[str]) -> Any:
-    strongly_typed = version >= (FIRST_STRONGLY_TYPED if build.quantized else FIRST_WITHOUT_CACHES)
-    parsed = polygraphy_trt.network_from_onnx_path(str(build.model), strongly_typed=strongly_typed)
+def _build(build: Build, marked: Collection[str]) -> Any:
+    parsed = polygraphy_trt.network_from_onnx_path(str(build.model), strongly_typed=build.strongly_typed)
     network = parsed[1]
     _mark(network, marked)
     options = {"profiles": [_profile(network, build)], "use_dla": build.dla, "allow_gpu_fallback": build.dla}
     if build.scales is None:
-        int8 = build.quantized and not strongly_typed
+        int8 = build.quantized and not build.strongly_typed
         return polygraphy_trt.engine_from_network(parsed, polygraphy_trt.CreateConfig(int8=int8, **options))
-    if build.fallback and (build.fallback.layers or build.fallback.float_writers):
-        _pin_layers(network, build.fallback)
-        fp16 = any(entry.precision == "fp16" for entry in build.fallback.layers)
-        options |= {"precision_constraints": "obey", "fp16": fp16}
-    with _cache_only_calibrator(build.scales, version) as calibrator:
-        loader = polygraphy_trt.CreateConfig(int8=True, calibrator=calibrator, **options)
+    if build.pins:
+        _pin_layers(network, build.pins)
+        options["precision_constraints"] = "obey"
+    with _cache_only_calibrator(build.scales, build.version) as calibrator:
+        loader = polygraphy_trt.CreateConfig(int8=True, fp16=build.fp16, calibrator=calibrator, **options)
         return polygraphy_trt.engine_from_network(parsed, loader)
 
 
@@ -143,26 +141,13 @@ def _profile(network: Any, build: Build) -> Any:
     return shapes
 
 
-def _pin_layers(network: Any, fallback: Fallback) -> None:
-    """What the recipes of `fix` do."""
+def _pin_layers(network: Any, pins: Sequence[Any]) -> None:
     import tensorrt as trt
 
-    types = {"fp16": trt.float16, "fp32": trt.float32}
-    precisions = {node.name: types[entry.precision] for entry in fallback.layers for node in entry.nodes}
-    output_types = {node.name: trt.float32 for node in fallback.float_writers} | precisions
-    layers = {layer.name: layer for layer in map(network.get_layer, range(network.num_layers))}
-    if missing := [name for name in output_types if name not in layers]:
-        raise Int8DoctorError(
-            f"TensorRT's network has no layer {listed(missing)} to keep in float; "
-            "build the Q/DQ model that `fix` wrote instead"
-        )
-    for name, output_type in output_types.items():
-        layer = layers[name]
-        for index, tensor in enumerate(map(layer.get_output, range(layer.num_outputs))):
-            if tensor.dtype in types.values():
-                if name in precisions:
-                    layer.precision = precisions[name]
-                layer.set_output_type(index, tensor.dtype if tensor.is_network_output else output_type)
+    try:
+        pin_network(network, pins, trt)
+    except ValueError as error:
+        raise Int8DoctorError(f"{error} Build the Q/DQ model that `fix` wrote instead") from error
 
 
 class _NoSamples:

@@ -1,7 +1,9 @@
 """The header of the caches that we write."""
 
+from int8doctor.deploy.capabilities import supports
 from int8doctor.records.device import Target
-from int8doctor.records.scales import FIRST_WITHOUT_CACHES, ScaleTable, Version
+from int8doctor.records.scales import ScaleTable
+from int8doctor.records.versions import Version
 from int8doctor.scales import cache_header
 
 _DEFAULT_VERSION: Version = (8, 6, 1)
@@ -11,7 +13,7 @@ def header_for(target: Target | None, source: ScaleTable | None = None) -> tuple
     """The header, and notes on it. It always names entropy calibration, the only kind that trtexec accepts."""
     version = target.trt_version if target else None
     notes = []
-    if version and version >= FIRST_WITHOUT_CACHES:
+    if version and not supports(target, "calibration-cache"):
         notes.append(f"TensorRT {version[0]} reads no cache; build from a Q/DQ model, which `convert` and `fix` write.")
         version = None
     elif version is None and not (source and source.version):

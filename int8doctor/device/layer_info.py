@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from int8doctor.device.layers import engine_layer, precision_of
+from int8doctor.device.layers import engine_layer, format_in, precision_of
 from int8doctor.errors import InputError
 from int8doctor.files import read_text
 from int8doctor.records.device import Engine, EngineLayer, EngineTensor
@@ -33,6 +33,7 @@ class _Layer(msgspec.Struct, rename="pascal"):
     layer_type: str = ""
     inputs: tuple[_Tensor, ...] = ()
     outputs: tuple[_Tensor, ...] = ()
+    constants: tuple[_Tensor, ...] = ()
     weights: _Weights | None = None
     metadata: str | None = None
 
@@ -68,6 +69,7 @@ def _convert(layer: _Layer) -> EngineLayer:
         [EngineTensor(tensor.name, precision_of(tensor.type_text)) for tensor in layer.outputs],
         metadata=layer.metadata or "",
         stated=stated,
+        format=format_in(tensor.type_text for tensor in (*layer.inputs, *layer.constants)),
     )
     # With dynamic shapes TensorRT may print "N/A" for a type, which is unknown rather than "other".
     types = [tensor.type_text for tensor in (*layer.inputs, *layer.outputs)]

@@ -1,7 +1,7 @@
 """What an engine layer's name and types say about it, in layer JSON and in logs alike."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from int8doctor.records.device import EngineLayer, EngineTensor, Precision
 
@@ -14,8 +14,9 @@ _TYPE_WORDS: dict[str, Precision] = {
     "float": "fp32",
     "float32": "fp32",
 }
+_FORMAT_WORDS = {"fp4": "nvfp4", "int4": "int4", "fp8": "fp8"}
 _WEIGHTED_KIND = re.compile(r"conv(?!er)|cudnn$|correlation|gemm|matmul|matrixmul|fullyconnected", re.I)
-_WEIGHTED_KERNEL = re.compile(r"__myl_(?:[A-Z]\w*)?Fc|_gemm_mha")
+_WEIGHTED_KERNEL = re.compile(r"__myl_(?:[A-Z]\w*)?(?:Fc|Corr)|_gemm_mha")
 _COPY_NAME = re.compile(r"^Reformatting CopyNode | (?:input|output) reformatter \d+$| copy$|_copy_(?:in|out)put$")
 _RESHAPE_HELPER = re.compile(r"(?:reshape|(?:copied_)?(?:un)?squeeze(?:_node)?)_(?:before|after)_(.*)", re.S)
 _REGION = re.compile(r"\{ForeignNode\[(.*)\]\}", re.S)
@@ -28,6 +29,17 @@ def precision_of(type_text: str) -> Precision:
     """The precision in a type word or in prose, such as "Row major linear FP32"."""
     words = re.findall(r"\w+", type_text.lower())
     return next((_TYPE_WORDS[word] for word in words if word in _TYPE_WORDS), "other")
+
+
+def format_in(type_texts: Iterable[str]) -> str | None:
+    """The narrowest format beyond INT8 among these types. Four-bit values come with FP8 scales."""
+    text = " ".join(type_texts).lower()
+    return next((name for word, name in _FORMAT_WORDS.items() if word in text), None)
+
+
+def is_copy(name: str, kind: str) -> bool:
+    """A layer that only changes a tensor's type or layout."""
+    return kind.lower() == "reformat" or bool(_COPY_NAME.search(name))
 
 
 def metadata_nodes(metadata: str) -> list[str]:
@@ -43,11 +55,12 @@ def engine_layer(
     *,
     metadata: str = "",
     stated: Precision | None = None,
+    format: str | None = None,
 ) -> EngineLayer:
     """`stated` is the type of the layer's weights, or a precision that TensorRT printed for it."""
-    is_copy = kind.lower() == "reformat" or bool(_COPY_NAME.search(name))
-    nodes = () if is_copy else _fused_nodes(name, metadata)
-    opaque = not is_copy and bool(_REGION.match(name))
+    copies = is_copy(name, kind)
+    nodes = () if copies else _fused_nodes(name, metadata)
+    opaque = not copies and bool(_REGION.match(name))
     weighted = bool(_WEIGHTED_KIND.search(kind) or (kind and _WEIGHTED_KERNEL.match(name)))
     precision = _compute_precision(inputs, outputs, stated)
     if opaque and precision != "int8" and any("quantize" in node.lower() for node in nodes):
@@ -56,11 +69,12 @@ def engine_layer(
         name=name,
         kind=kind,
         nodes=nodes,
-        weighted=weighted and not is_copy,
+        weighted=weighted and not copies,
         precision=precision,
         inputs=tuple(inputs),
         outputs=tuple(outputs),
         opaque=opaque,
+        format=format,
     )
 
 

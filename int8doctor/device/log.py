@@ -1,25 +1,17 @@
 """Build logs of trtexec, Polygraphy, the Python API, TAO and DeepStream."""
 
-import codecs
-import gzip
-import io
 import re
-import zlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import cast
 
 from int8doctor.device.gpus import Capability, capability_of
 from int8doctor.device.log_engine import EngineListing
 from int8doctor.device.log_patterns import IMPLY_INT8, PATTERNS, SIGNS_OF_TENSORRT, Pattern
-from int8doctor.device.versions import padded, version_parts
 from int8doctor.errors import InputError
-from int8doctor.files import open_input
+from int8doctor.files import read_blocks
 from int8doctor.records.device import BuildLog, LogEvent
-from int8doctor.records.scales import Version
+from int8doctor.records.versions import Version, padded, version_parts
 
-_BLOCK_CHARS = 1 << 18
-_GZIP_MAGIC = b"\x1f\x8b"
 _NOISE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00\ufeff]")
 
 _VERSION = re.compile(r"(?:\[TensorRT v|TensorRT [vV]ersion:? |tensorrt +\| Version: )([0-9]+(?:\.[0-9]+)*)")
@@ -32,29 +24,16 @@ _WEIGHTS_LIST = re.compile(r"List of affected weights: (.+)")
 def read_log(path: Path) -> BuildLog:
     """Read a plain or gzipped log in one pass."""
     scan = _Scan()
-    with open_input(path, "log") as stream:
-        start = cast(io.BufferedReader, stream).peek(2)
-        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise _utf16_error(path)
-        source = gzip.GzipFile(fileobj=stream) if start.startswith(_GZIP_MAGIC) else stream
-        try:
-            with io.TextIOWrapper(source, encoding="utf-8", errors="replace") as text:
-                while block := text.read(_BLOCK_CHARS) + text.readline():
-                    if "T\0R\0T" in block:  # PowerShell's >> appends UTF-16 with no byte order mark.
-                        raise _utf16_error(path)
-                    scan.read(block)
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise InputError(f"the log {path.name} is a damaged gzip file ({error}); copy it again") from error
+    for block in read_blocks(path, "log"):
+        if "T\0R\0T" in block:  # PowerShell's >> appends UTF-16 with no byte order mark.
+            raise InputError(f"the log {path.name} holds UTF-16 text with no byte order mark; save it as UTF-8")
+        scan.read(block)
     if not scan.is_tensorrt_log:
         raise InputError(
             f"{path.name} is not a TensorRT build log; save both output streams of the build, "
             "as in `trtexec --verbose ... > build.log 2>&1`"
         )
     return scan.result()
-
-
-def _utf16_error(path: Path) -> InputError:
-    return InputError(f"the log {path.name} is UTF-16 text, as PowerShell saves it; save it as UTF-8")
 
 
 class _Scan:

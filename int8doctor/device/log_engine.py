@@ -4,7 +4,7 @@ import re
 
 import msgspec
 
-from int8doctor.device.layers import engine_layer, precision_of
+from int8doctor.device.layers import engine_layer, format_in, precision_of
 from int8doctor.records.device import Engine, EngineLayer, EngineTensor
 
 _LAYER = re.compile(r"Layer\(([^)]+)\): (.+?), (Tactic|Precision): ([^,]+), (.*?) ?-> (.*)")
@@ -41,8 +41,9 @@ class EngineListing:
         elif dumped := _DUMPED_LAYER.search(line):
             name, kind, inputs, rest = dumped.groups()
             metadata = rest.partition("Metadata: ")[2]
+            format = format_in(words for _, words in _DUMPED_TENSOR.findall(inputs))
             self._dumped[name] = engine_layer(
-                name, kind, _dumped_tensors(inputs), _dumped_tensors(rest), metadata=metadata
+                name, kind, _dumped_tensors(inputs), _dumped_tensors(rest), metadata=metadata, format=format
             )
 
     def engine(self, explicit_quantization: bool) -> Engine | None:

@@ -23,7 +23,6 @@ from int8doctor.evaluate.reference import spread
 from int8doctor.graph.network import Array, Tensors
 from int8doctor.metrics.noise import energy, noise, sqnr_db
 from int8doctor.records.device import FLOAT_FLOOR_DB, DeviceRun, TensorAgreement
-from int8doctor.records.scales import Version
 from int8doctor.wording import counted
 
 _MOST_MARKED_BUILDS = 4
@@ -55,8 +54,8 @@ def _joined(first: Tensors, second: Tensors) -> dict[str, Array] | None:
 
 
 class LiveRun:
-    def __init__(self, evaluator: Evaluator, build: Build, version: Version) -> None:
-        self._evaluator, self._build, self._version = evaluator, build, version
+    def __init__(self, evaluator: Evaluator, build: Build) -> None:
+        self._evaluator, self._build = evaluator, build
         self._probed = spread(len(evaluator.samples), _PROBED_BATCHES)
         self._unmarked: dict[int, Tensors] = {}
         self._marking: list[float] = []
@@ -65,7 +64,7 @@ class LiveRun:
     def measure(self, suspects: Iterable[str]) -> Measured:
         evaluator, agreement = self._evaluator, Agreement(self._evaluator, _ORIGIN)
         evaluator.progress("Building the engine", 0, 1)
-        with running_engine(self._build, self._version, evaluator.reference.outputs) as engine:
+        with running_engine(self._build, evaluator.reference.outputs) as engine:
             layers = engine.layers()
             for expected in expectations(evaluator, (), range(len(evaluator.samples)), "Running the engine"):
                 outputs = self._outputs(engine(expected.batch.feed))
@@ -122,7 +121,7 @@ class LiveRun:
     def _run_marked(self, marks: Sequence[str]) -> dict[str, TensorAgreement]:
         evaluator, agreement, change = self._evaluator, Agreement(self._evaluator, _ORIGIN), _Difference()
         evaluator.progress("Building an engine with marked tensors", 0, 1)
-        with running_engine(self._build, self._version, [*evaluator.reference.outputs, *marks]) as engine:
+        with running_engine(self._build, [*evaluator.reference.outputs, *marks]) as engine:
             for expected in expectations(evaluator, marks, self._probed, "Comparing inner tensors"):
                 values = engine(expected.batch.feed)
                 agreement.add(expected, {name: values[name] for name in marks if name in values})
@@ -144,7 +143,7 @@ class LiveRun:
         change = _Difference()
         evaluator.progress("Building an engine for batches of two", 0, 1)
         try:
-            with running_engine(build, self._version, evaluator.reference.outputs) as engine:
+            with running_engine(build, evaluator.reference.outputs) as engine:
                 for feed, singly in pairs:
                     change.add(singly, engine(feed))
         except Int8DoctorError:

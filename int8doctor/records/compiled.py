@@ -31,4 +31,8 @@ class Compiled(Struct, frozen=True, kw_only=True):
     layers: tuple[CompiledLayer, ...] = ()
     refused_nodes: tuple[str, ...] = ()
     finished: bool = True
-    """False when the compiler crashed or ran out of time, which says nothing about the model."""
+    """False when the compiler crashed, ran out of time or lacks a plugin, which says nothing about the model."""
+
+    @property
+    def refused(self) -> bool:
+        return self.finished and not self.built

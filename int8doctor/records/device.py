@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from int8doctor.records.comparison import OutputScore
-from int8doctor.records.scales import Version
+from int8doctor.records.versions import Version
 
 Precision = Literal["int8", "fp16", "fp32", "other"]
 
@@ -32,6 +32,8 @@ class Target(Struct, frozen=True, kw_only=True):
     dla: bool = False
     """The engine is meant for DLA."""
     trt_version: Version | None = None
+    trt_version_parts: int = 3
+    """How many of its numbers were given; the others are zeros."""
 
 
 class EngineTensor(Struct, frozen=True):
@@ -52,6 +54,12 @@ class EngineLayer(Struct, frozen=True, kw_only=True):
     outputs: tuple[EngineTensor, ...] = ()
     opaque: bool = False
     """A compiled ForeignNode region: `precision` is its border's, and `nodes` may be only its ends."""
+    format: str | None = None
+    """fp8, int4 or nvfp4, for a layer that reads one of those; `precision` is then that of its other tensors."""
+
+    @property
+    def is_low(self) -> bool:
+        return self.precision == "int8" or self.format is not None
 
 
 class Engine(Struct, frozen=True):

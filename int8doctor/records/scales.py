@@ -4,14 +4,15 @@ import math
 
 from msgspec import Struct
 
+from int8doctor.records.versions import Version as Version
+from int8doctor.records.versions import dotted as dotted
+from int8doctor.records.versions import packed
+
 STEPS = 127
 """INT8 steps between zero and a tensor's range: range = scale * STEPS."""
 
 FP16_MAX = 65504.0
 
-Version = tuple[int, int, int]
-
-FIRST_WITHOUT_CACHES: Version = (11, 0, 0)
 TRTEXEC_ALGORITHM = "EntropyCalibration2"
 """The only algorithm that trtexec accepts in a cache's header."""
 
@@ -50,9 +51,4 @@ def reported(size: float) -> float | None:
 
 
 def cache_header(version: Version, algorithm: str = TRTEXEC_ALGORITHM) -> str:
-    major, minor, patch = version
-    return f"TRT-{major * (10000 if major >= 10 else 1000) + minor * 100 + patch}-{algorithm}"
-
-
-def dotted(version: Version) -> str:
-    return ".".join(map(str, version))
+    return f"TRT-{packed(version)}-{algorithm}"
