@@ -46,6 +46,11 @@ def write_qdq(
     )
 
 
+def write_float(evaluator: Evaluator, candidate: Candidate, path: Path) -> None:
+    """The candidate's network with nothing rounded, under the same checks."""
+    write_qdq(evaluator, candidate.with_plan(Plan()), {}, path)
+
+
 def _write(evaluator: Evaluator, candidate: Candidate, fp16_except: set[str] | None, path: Path) -> int:
     """Returns the opset."""
     model = to_model(candidate, fp16_except)

@@ -13,13 +13,14 @@ from int8doctor.graph.load import OTHER_FLOATS
 from int8doctor.graph.network import Network, fresh_name, output_axis
 from int8doctor.graph.validity import PLUGIN_DOMAIN, is_plugin_in_onnx_domain
 from int8doctor.quant.candidate import Candidate
-from int8doctor.quant.formats import INT8
 from int8doctor.quant.formats.nodes import NodeWriter
 from int8doctor.quant.plan import NETWORK_OUTPUT, Plan, Rounding
 from int8doctor.quant.retype import retype
 from int8doctor.quant.weights import RoundedWeights
 
 _FP16_SCALE_OPSET = 19
+_LEAST_IR_VERSION = 4
+"""Before it, every initializer had to be an input too."""
 _LARGEST_SINGLE_FILE = 1800 << 20
 
 
@@ -29,11 +30,11 @@ def to_model(candidate: Candidate, fp16_except: Collection[str] | None = None) -
 
 
 def to_qdq(network: Network, plan: Plan, fp16_except: Collection[str] | None = None) -> ir.Model:
-    opsets = [format.opset for format in plan.formats_used]
+    opsets = [network.opset, *(format.opset for format in plan.formats_used)]
     for rounding in plan.roundings:
         producer = network.producer.get(rounding.tensor)
         opsets.append(rounding.quantizer.format.opset_behind(producer.op if producer else None))
-    model = _float_model(network, max([INT8.opset if fp16_except is None else _FP16_SCALE_OPSET, *opsets]))
+    model = _float_model(network, max(opsets if fp16_except is None else [*opsets, _FP16_SCALE_OPSET]))
     editor = _Editor(model.graph, network, for_fp16=fp16_except is not None)
     for rounding in plan.roundings:
         editor.round_activation(rounding)
@@ -74,9 +75,8 @@ def _float_model(network: Network, least_opset: int) -> ir.Model:
     shell.ClearField("graph")
     shell.ClearField("opset_import")
     proto.MergeFrom(shell)
-    proto.ir_version = max(
-        shell.ir_version, onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", least_opset)])
-    )
+    needed = onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
+    proto.ir_version = max(shell.ir_version, needed, _LEAST_IR_VERSION)
     del proto.graph.value_info[:]
     model = ir.from_proto(proto)
     for name, values in assembly.weights.items():
