@@ -1,0 +1,113 @@
+"""Which channels of an INT8 candidate are worth rescaling, judged from one pass over some samples."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from int8doctor.data.samples import Batch
+from int8doctor.evaluate.evaluator import Evaluator
+from int8doctor.graph import ops
+from int8doctor.graph.channel_flow import Channels
+from int8doctor.graph.channel_groups import ChannelGroup, channel_groups
+from int8doctor.graph.layout import lay_out
+from int8doctor.graph.rescaling import rescaled
+from int8doctor.quant.candidate import Candidate
+from int8doctor.quant.channel_factors import Factors, ranked_factors
+from int8doctor.quant.channel_statistics import ChannelStatistics
+from int8doctor.quant.formats import INT8
+from int8doctor.quant.plan import Plan, Rounding
+from int8doctor.repair.rewriting import activation_sizes
+
+_WORTH_TRYING = 0.85
+"""The prediction is rough, so factors must promise to cut the error to this share."""
+
+
+class Rescaling:
+    def __init__(self, evaluator: Evaluator, candidate: Candidate, batches: Sequence[int]) -> None:
+        self._candidate = candidate
+        network = candidate.layout.network
+        groups = channel_groups(network, activation_sizes(evaluator, candidate, batches[0]))
+        groups = [group for group in groups if self._can_multiply(group)]
+        self._statistics = self._gather(evaluator, [m for group in groups for m in self._rounded(group)], batches)
+        ranked = ((group, ranked_factors(network, group, self._statistics)) for group in groups)
+        self.options = {group: factors for group, factors in ranked if factors and factors[0].error < _WORTH_TRYING}
+        """For each group that stands to gain, its factors at each strength, most promising first."""
+
+    def _rounded(self, group: ChannelGroup) -> list[Channels]:
+        roundings = self._candidate.plan.by_tensor
+        return [m for m in group.slots if any(r.quantizer.format is INT8 for r in roundings.get(m.tensor, ()))]
+
+    def _can_multiply(self, group: ChannelGroup) -> bool:
+        """A Mul must come before the rounding: behind a float layer, or inside the INT8 layer that writes."""
+        layout, plan = self._candidate.layout, self._candidate.plan
+        for member in group.multiplied:
+            producer = layout.network.producer.get(member.tensor)
+            if producer and producer.id in plan.int8:
+                is_shared = group.is_branch and len(group.readers) < len(layout.network.consumers[member.tensor])
+                if is_shared or producer.op not in (ops.POINTWISE - ops.SHUFFLES) | ops.WEIGHTED:
+                    return False
+        return True
+
+    def _gather(
+        self, evaluator: Evaluator, members: Sequence[Channels], batches: Sequence[int]
+    ) -> dict[Channels, ChannelStatistics]:
+        if not members:
+            return {}
+        run = evaluator.run(self._candidate.with_plan(Plan()), [member.tensor for member in members])
+        halves = {index: position % 2 for position, index in enumerate(batches)}
+
+        def work(batch: Batch) -> dict[Channels, ChannelStatistics]:
+            values, half = run(batch.feed), halves[evaluator.reference.index_of(batch)]
+            return {m: ChannelStatistics.of(values[m.tensor], m.axis, half) for m in members if values[m.tensor].size}
+
+        totals: dict[Channels, ChannelStatistics] = {}
+        for found in evaluator.each(work, batches, "Measuring channels"):
+            totals |= {member: totals[member] + new if member in totals else new for member, new in found.items()}
+        return totals
+
+    def applied(self, chosen: Mapping[ChannelGroup, Factors]) -> Candidate:
+        """The same placement on the rescaled network, with min-max ranges for the tensors that changed."""
+        old = self._candidate
+        network, products = rescaled(old.layout.network, {group: factors.values for group, factors in chosen.items()})
+        peaks = {
+            member.tensor: float((self._statistics[member].peaks * factors.values[slots]).max()) or 1.0
+            for group, factors in chosen.items()
+            for member, slots in group.slots.items()
+            if member in self._statistics
+        }
+        roundings: list[Rounding] = []
+        for rounding in old.plan.roundings:
+            name = products.get(rounding.tensor, rounding.tensor)
+            readers = rounding.readers.intersection(node.id for node in network.consumers[name])
+            if rounding.tensor in peaks and readers:
+                roundings.append(Rounding(name, rounding.quantizer.with_range(peaks[rounding.tensor]), readers))
+                rounding = replace(rounding, readers=rounding.readers - readers)
+            roundings += [rounding] if rounding.readers else []
+        # Codes that a Q/DQ model gave belong to the old weights.
+        weights = {
+            node: given if network.weights(network.producer[node]) is self._old_weights(node) else None
+            for node, given in old.plan.weights.items()
+        }
+        plan = replace(old.plan, roundings=tuple(roundings), weights=weights)
+        return Candidate(lay_out(network, plan.by_tensor), plan, {**old.renamed, **products})
+
+    def _old_weights(self, node_id: str) -> object:
+        network = self._candidate.layout.network
+        return network.weights(network.producer[node_id])
+
+    def part(self, candidate: Candidate, group: ChannelGroup) -> Plan:
+        """The roundings that the group's factors bear on, in the first candidate or in one that `applied` gave."""
+        tensors = (candidate.tensor(member.tensor) for member in group.slots)
+        return candidate.plan.only(tensors, (node.id for node, _ in group.readers))
+
+
+def quickly_rescaled(evaluator: Evaluator, candidate: Candidate, batches: Sequence[int]) -> Candidate | None:
+    """With the most promising factors everywhere, for one pass over the batches. None if none promise a gain.
+
+    Its ranges are fitted to these batches, so score it on others.
+    """
+    rescaling = Rescaling(evaluator, candidate, batches)
+    return (
+        rescaling.applied({group: ranked[0] for group, ranked in rescaling.options.items()})
+        if rescaling.options
+        else None
+    )

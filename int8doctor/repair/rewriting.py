@@ -1,0 +1,88 @@
+"""What the steps that rewrite a network share."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from int8doctor.backends.sweep import Sweep
+from int8doctor.evaluate.evaluator import Evaluator
+from int8doctor.evaluate.reference import spread
+from int8doctor.graph.channel_flow import Sizes
+from int8doctor.graph.editing import NetworkEditor
+from int8doctor.graph.layout import lay_out
+from int8doctor.graph.network import Array, Node
+from int8doctor.metrics.noise import energy, noise, sqnr_db
+from int8doctor.quant.candidate import Candidate
+from int8doctor.quant.plan import Plan
+from int8doctor.repair.search import Search
+from int8doctor.repair.trial import Attempt
+
+SAME_FUNCTION_DB = 80.0
+"""Reordering FP32 arithmetic leaves 100 dB or more, and INT8 leaves under 50."""
+_SWEEP_BYTES = 256 << 20
+_HELD_TENSORS = 4
+"""A sweep holds about this many of the largest tensor: a layer's input and output, and those that skip it."""
+_CLEAR_GAIN = 0.97
+
+
+def activation_sizes(evaluator: Evaluator, candidate: Candidate, batch: int) -> Sizes:
+    """From a run, since shape inference loses the shapes of most transformers."""
+    names = evaluator.reference.comparable(candidate).activations()
+    values = evaluator.run(candidate.with_plan(Plan()), names)(evaluator.reference.batch(batch).feed)
+    return {name: array.shape for name, array in values.items() if getattr(array, "dtype", None) == "float32"}
+
+
+def float_agreement_db(evaluator: Evaluator, candidate: Candidate, batches: Sequence[int]) -> float:
+    """A rewritten network in FP32 against the user's model, as the SQNR of the output that differs most."""
+    run = evaluator.run(candidate.with_plan(Plan()))
+    totals = dict.fromkeys(evaluator.reference.outputs, (0.0, 0.0))
+    for before, after in evaluator.each(
+        lambda b: (evaluator.fp32_outputs(b), run(b.feed)), batches, "Comparing in FP32"
+    ):
+        for name, (signal, error) in totals.items():
+            totals[name] = signal + energy(before[name]), error + noise(before[name], after[name])
+    return min((sqnr_db(*sums) for sums in totals.values() if sums[1]), default=math.inf)
+
+
+def agreement_text(decibels: float) -> str:
+    return "are identical" if decibels == math.inf else f"agree to {decibels:.0f} dB"
+
+
+def sweep_batches(search: Search, candidate: Candidate, *parts: Sequence[int]) -> list[list[int]]:
+    """Of each part, as many batches as one sweep can hold in its fixed budget."""
+    sizes = activation_sizes(search.evaluator, candidate, parts[0][0])
+    each = _HELD_TENSORS * 4 * max(map(math.prod, sizes.values()))
+    share = _SWEEP_BYTES / (each * sum(map(len, parts)))
+    return [[part[index] for index in spread(len(part), max(1, int(len(part) * share)))] for part in parts]
+
+
+def sweep_of(evaluator: Evaluator, candidate: Candidate, batches: Sequence[int]) -> Sweep:
+    feeds = (evaluator.reference.batch(index).feed for index in batches)
+    return Sweep(evaluator.reference.comparable(candidate).network, candidate.plan, feeds, evaluator.provider)
+
+
+def rounded_layers(evaluator: Evaluator, candidate: Candidate) -> list[Node]:
+    """The weighted nodes that the plan rounds and that can be run, in order."""
+    return [
+        node for node in evaluator.reference.comparable(candidate).network.nodes if node.id in candidate.plan.weights
+    ]
+
+
+def refitted(attempt: Attempt, constants: Mapping[str, tuple[Node, int, Array]]) -> Attempt:
+    """With constants that are fitted to the rounding of a layer: by its id, a node, an input and the values."""
+    old = attempt.candidate
+    editor = NetworkEditor(old.layout.network)
+    unfitted = dict(attempt.unfitted)
+    for layer, (node, index, values) in constants.items():
+        before = editor.constant(node, index)
+        name = editor.set_constant(node, index, values)
+        unfitted[layer] = {name: 0 * values if before is None else before, **unfitted.get(layer, {})}
+    network = editor.finished()
+    candidate = replace(old, layout=lay_out(network, old.plan.by_tensor))
+    return replace(attempt, candidate=candidate, unfitted=unfitted)
+
+
+def gain_db(search: Search, before: Candidate, after: Candidate, batches: Sequence[int]) -> float | None:
+    """By how much a change lowers the noise on batches that did not fit it; None unless it clearly does."""
+    old, new = (search.harm_of(candidate, batches, "Checking on other samples") for candidate in (before, after))
+    return sqnr_db(old, new) if new < _CLEAR_GAIN * old else None

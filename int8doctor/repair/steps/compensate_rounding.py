@@ -1,0 +1,87 @@
+"""Choosing each weight's rounding so that the errors of a layer cancel on real inputs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from int8doctor.graph.channel_flow import is_linear_layer
+from int8doctor.graph.matrices import as_kernels, input_rows
+from int8doctor.graph.network import Array, Node
+from int8doctor.quant.compensated_rounding import MOST_COLUMNS, Grid, compensated, output_error
+from int8doctor.quant.plan import Plan
+from int8doctor.quant.weights import RoundedWeights
+from int8doctor.repair.rewriting import gain_db, refitted, rounded_layers, sweep_batches, sweep_of
+from int8doctor.repair.search import Search
+from int8doctor.repair.trial import Trial
+from int8doctor.wording import counted, percent
+
+_WORTH_TRYING = 0.1
+"""Of the noise. When rounded weights make less, better rounding cannot repay its time."""
+_ROWS_PER_COLUMN = 4
+_FEWEST_ROWS = 1024
+_MOST_VALUES = 16 << 20
+_CLEAR_GAIN = 0.9
+
+
+def compensate_rounding(start: Trial, search: Search) -> Iterator[Trial]:
+    candidate, evaluator = start.candidate, search.evaluator
+    network, plan = candidate.layout.network, candidate.plan
+    fit, check = search.split()
+    weights_alone = candidate.with_plan(plan.only(weights=plan.weights))
+    if plan.roundings and search.harm_of(weights_alone, check, "Weighing weights") < _WORTH_TRYING * search.harm(start):
+        return
+    fitting, checking = sweep_batches(search, candidate, fit, check)
+    sweep = sweep_of(evaluator, candidate.with_plan(Plan()), [*fitting, *checking])
+    nodes = [node for node in rounded_layers(evaluator, candidate) if is_linear_layer(network, node)]
+    random, moved, total = np.random.default_rng(0), 0, 0
+    in_network: dict[str, tuple[Node, int, Array]] = {}
+    in_plan: dict[str, RoundedWeights] = {}
+    for done, node in enumerate(nodes):
+        evaluator.progress("Rounding weights", done, len(nodes))
+        weights, rounding = network.constants[node.inputs[1]], plan.weight_rounding(network, node)
+        if not _can_choose(rounding):
+            continue
+        inputs, nearest = sweep.advance(node.inputs[0]), rounding.values(weights)
+        # Where the plan names no scales, TensorRT rounds the network's own weights, as it does with a cache.
+        builder_rounds = plan.weights[node.id] is None
+        grid = _grid(weights, rounding, builder_rounds)
+        chosen = compensated(node, weights, grid, _rows(node, weights, inputs[: len(fitting)], random))
+        unseen = _rows(node, weights, inputs[len(fitting) :], random, _FEWEST_ROWS // 2)
+        if output_error(node, weights, chosen, unseen) < _CLEAR_GAIN * output_error(node, weights, nearest, unseen):
+            moved, total = moved + int((chosen != nearest).sum()), total + weights.size
+            if builder_rounds:
+                in_network[node.id] = node, 1, chosen
+            else:
+                in_plan[node.id] = rounding.holding(chosen)
+    evaluator.progress("Rounding weights", len(nodes), len(nodes))
+    del sweep
+    if not moved:
+        return
+    attempt = refitted(replace(start.attempt, candidate=candidate.with_plan(plan.with_weights(in_plan))), in_network)
+    if (gain := gain_db(search, candidate, attempt.candidate, check)) is not None:
+        sentence = (
+            f"Rounded the weights of {counted(len(in_network) + len(in_plan), 'layer')} so that their errors cancel: "
+            f"{percent(moved / total)} of them are not on their nearest step. "
+            f"The simulated noise falls by {gain:.1f} dB."
+        )
+        yield search.score("weights rounded to compensate", replace(attempt, rewrites=(*attempt.rewrites, sentence)))
+
+
+def _can_choose(rounding: RoundedWeights) -> bool:
+    return rounding.format.is_integer and rounding.scaling is not None and rounding.scaling.zero is None
+
+
+def _grid(weights: Array, rounding: RoundedWeights, builder_rounds: bool) -> Grid:
+    steps, most = rounding.steps(weights.shape), int(rounding.format.largest)
+    if builder_rounds:
+        return Grid.keeping_peaks(weights, steps, most)
+    return Grid(steps, np.array(-most - 1, np.int8), np.array(most, np.int8))
+
+
+def _rows(node: Node, weights: Array, inputs: Sequence[Array], random: np.random.Generator, count: int = 0) -> Array:
+    groups, _, channels, taps = as_kernels(node, weights).shape
+    wanted = count or max(_FEWEST_ROWS, _ROWS_PER_COLUMN * min(channels * taps, MOST_COLUMNS))
+    each = -(-min(wanted, _MOST_VALUES // (groups * channels * taps) + 1) // len(inputs))
+    rows = np.concatenate([input_rows(node, weights, data, each, random) for data in inputs], axis=1)
+    return np.nan_to_num(rows, copy=False, posinf=0, neginf=0)

@@ -1,0 +1,118 @@
+"""Evening out the channels of rounded tensors, with the strength searched for each group of them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from int8doctor.evaluate.reference import spread
+from int8doctor.evaluate.statistics import gather
+from int8doctor.graph.channel_groups import ChannelGroup
+from int8doctor.graph.layout import lay_out
+from int8doctor.graph.ops import WEIGHTED
+from int8doctor.quant.candidate import Candidate
+from int8doctor.quant.channel_factors import Factors
+from int8doctor.repair.range_sets import range_sets
+from int8doctor.repair.rescaling import Rescaling
+from int8doctor.repair.rewriting import SAME_FUNCTION_DB, agreement_text, float_agreement_db, gain_db
+from int8doctor.repair.search import Search
+from int8doctor.repair.trial import Attempt, Ranges, Trial
+from int8doctor.wording import counted
+
+_MOST_FITTING = 48
+_MOST_SEARCHED = 6
+_RIVAL_STRENGTHS = 3
+_CLEAR_GAIN = 0.8
+"""Noise on a few samples jitters, so a measurement must beat the prediction's choice by this ratio."""
+_SPARED_FOR_MULS = 0.1
+"""The least useful Muls are left out while that adds no more than this share to the noise."""
+_METHODS = ("minmax", "mse", "percentile")
+
+Chosen = dict[ChannelGroup, Factors]
+
+
+def rescale_channels(start: Trial, search: Search) -> Iterator[Trial]:
+    if not start.attempt.ranges:  # other formats scale by blocks, or are floats that a spread of sizes hardly hurts
+        return
+    fit, check = search.split()
+    evaluator = search.evaluator
+    rescaling = Rescaling(evaluator, start.candidate, _some(fit, _MOST_FITTING))
+    chosen = _choose(rescaling, start, search, check) if rescaling.options else {}
+    if not chosen:
+        return
+    candidate = rescaling.applied(chosen)
+    agreement = float_agreement_db(evaluator, candidate, _some(check, 4))
+    if agreement < SAME_FUNCTION_DB:
+        return
+    attempt, rivals = _calibrated(start.attempt, candidate, chosen, search)
+    attempts = {name: attempt.placed(ranges=ranges) for name, ranges in rivals.items()}
+    method = min(attempts, key=lambda name: search.harm_of(attempts[name].candidate, check, "Choosing ranges"))
+    if (gain := gain_db(search, start.candidate, attempts[method].candidate, check)) is None:
+        return
+    rewrites = (*attempt.rewrites, _sentence(chosen, agreement, gain))
+    yield search.score("channels rescaled", replace(attempts[method], rewrites=rewrites))
+
+
+def _some(batches: Sequence[int], most: int) -> list[int]:
+    return [batches[index] for index in spread(len(batches), most)]
+
+
+def _choose(rescaling: Rescaling, start: Trial, search: Search, check: Sequence[int]) -> Chosen:
+    """Predictions choose for most groups. For those that make the most noise, the output decides."""
+    options = rescaling.options
+
+    def harms(
+        candidate: Candidate, groups: Sequence[ChannelGroup], batches: Sequence[int]
+    ) -> dict[ChannelGroup, float]:
+        plans = [rescaling.part(candidate, group) for group in groups]
+        return dict(zip(groups, search.impacts(candidate, plans, batches, "Weighing channel factors"), strict=True))
+
+    # Rerunning from one group costs half a pass, so each round costs about two trials.
+    before = harms(start.candidate, list(options), _some(check, max(2, 4 * len(search.batches) // len(options))))
+    loudest = sorted(before, key=before.__getitem__, reverse=True)[:_MOST_SEARCHED]
+    batches = _some(check, max(2, len(search.batches) // 4))
+    before |= harms(start.candidate, loudest, batches)
+    chosen = {group: ranked[0] for group, ranked in options.items()}
+    after = {group: before[group] * factors.error for group, factors in chosen.items()}
+    for rank in range(_RIVAL_STRENGTHS):
+        tried = {group: _by_strength(options[group])[rank] for group in loudest}
+        for group, harm in harms(rescaling.applied(tried), loudest, batches).items():
+            if not rank or harm < _CLEAR_GAIN * after[group]:
+                chosen[group], after[group] = tried[group], harm
+
+    gains = {group: before[group] - after[group] for group in chosen if after[group] < before[group]}
+    spare = _SPARED_FOR_MULS * max(search.harm(start) - sum(gains.values()), sum(after.values()))
+    for group in sorted((g for g in gains if g.multiplied), key=lambda g: gains[g] / len(g.multiplied)):
+        if gains[group] <= spare:
+            spare -= gains.pop(group)
+    return {group: chosen[group] for group in gains}
+
+
+def _by_strength(ranked: Sequence[Factors]) -> list[Factors]:
+    """The most promising factors of each strength."""
+    best: dict[float, Factors] = {}
+    for factors in ranked:
+        best.setdefault(factors.strength, factors)
+    return list(best.values())
+
+
+def _calibrated(
+    start: Attempt, candidate: Candidate, chosen: Chosen, search: Search
+) -> tuple[Attempt, Mapping[str, Ranges]]:
+    """The attempt on the rescaled network, and by method its ranges, of which only the rescaled tensors' are new."""
+    evaluator, layout = search.evaluator, lay_out(candidate.layout.network)
+    changed = {candidate.tensor(member.tensor) for group in chosen for member in group.slots}
+    found = gather(evaluator, search.batches, sorted(changed), layout)
+    sets = range_sets(layout, found, None, 99.99, evaluator.reference.count(search.batches))
+    rivals = {method: start.ranges | {name: sets[method][name] for name in changed} for method in _METHODS}
+    peaks = {**start.peaks, **{name: found[name].top for name in changed}}
+    return start.placed(layout, candidate.renamed, ranges=rivals["minmax"], peaks=peaks), rivals
+
+
+def _sentence(chosen: Chosen, agreement_db: float, gain: float) -> str:
+    layers = {node for group in chosen for node, _ in group.readers if node.op in WEIGHTED}
+    muls = sum(len(group.multiplied) for group in chosen)
+    spreads = max(float(factors.values.max() / factors.values.min()) for factors in chosen.values())
+    how = f"with {counted(muls, 'Mul node')} added" if muls else "all folded into existing constants"
+    return (
+        f"Rescaled the input channels of {counted(len(layers), 'layer')}, by ratios of up to {spreads:.3g}, {how}. "
+        f"The FP32 outputs {agreement_text(agreement_db)}, and the simulated noise falls by {gain:.1f} dB."
+    )

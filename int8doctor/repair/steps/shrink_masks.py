@@ -1,0 +1,54 @@
+"""Bringing the constants of attention masks down to a size that FP16 and INT8 can hold beside the scores."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from int8doctor.evaluate.statistics import gather
+from int8doctor.graph.layout import lay_out
+from int8doctor.graph.mask_constants import mask_constants, with_masks_of
+from int8doctor.quant.calibration import choose_range
+from int8doctor.quant.candidate import Candidate
+from int8doctor.repair.rewriting import SAME_FUNCTION_DB, agreement_text, float_agreement_db
+from int8doctor.repair.search import Search
+from int8doctor.repair.trial import Choice, Trial
+from int8doctor.wording import listed
+
+_SIZES = (32.0, 64.0, 128.0, 256.0, 512.0)
+_MARGIN = 2
+"""Other samples may spread their scores further than these do."""
+
+
+def shrink_masks(start: Trial, search: Search) -> Iterator[Trial]:
+    evaluator, old = search.evaluator, start.candidate
+    masks = mask_constants(old.layout.network)
+    if not masks:
+        return
+
+    def resized(size: float) -> Candidate:
+        return replace(old, layout=lay_out(with_masks_of(old.layout.network, masks, size), old.plan.by_tensor))
+
+    fit, check = search.split()
+    enough = (size for size in _SIZES if float_agreement_db(evaluator, resized(size), fit[:16]) >= SAME_FUNCTION_DB)
+    if (size := _MARGIN * next(enough, 0)) == 0:
+        return
+    candidate = resized(size)
+    if (agreement := float_agreement_db(evaluator, candidate, check[:16])) < SAME_FUNCTION_DB:
+        return
+    # Tensors that carried the constant have shrunk with it.
+    tops = gather(evaluator, fit[:16], (), candidate.layout)
+    shrunk = {
+        name: found for name, found in tops.items() if start.attempt.peaks.get(name, 0) >= min(masks.values()) / 2
+    }
+    ranges = {name: Choice(choose_range(found, "minmax"), "minmax") for name, found in shrunk.items()}
+    sentence = (
+        f"Brought the mask constant {listed(list(masks))} from {max(masks.values()):.3g} to {size:g} in magnitude, "
+        f"twice what these samples need. The FP32 outputs {agreement_text(agreement)}."
+    )
+    attempt = replace(
+        start.attempt,
+        candidate=candidate.with_plan(old.plan.with_ranges({name: choice.range for name, choice in ranges.items()})),
+        peaks={**start.attempt.peaks, **{name: found.top for name, found in shrunk.items()}},
+        ranges=start.attempt.ranges | (ranges if start.attempt.ranges else {}),
+        rewrites=(*start.attempt.rewrites, sentence),
+    )
+    yield search.score("mask constants shrunk", attempt)
