@@ -1,174 +1,105 @@
-"""Finding boxes and scores among a network's outputs, and scoring the two apart."""
+"""Finding a detector's head among a network's outputs, and choosing its metrics."""
 
-import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from int8doctor.graph.network import Array, Tensors
-from int8doctor.metrics import measures
+from int8doctor.errors import InputError
 from int8doctor.metrics.context import TaskContext
-from int8doctor.metrics.measures import is_probability, sums_to_one
-from int8doctor.metrics.metric import Metric, Pair
+from int8doctor.metrics.decoders import named_head, recognised_heads
+from int8doctor.metrics.decoders.decoder import Decoder, Head, Observed
+from int8doctor.metrics.decoders.own import OwnDecoder
+from int8doctor.metrics.decoders.undecoded import undecoded_outputs
+from int8doctor.metrics.detection_anchors import ConfidentBoxes, ConfidentF1, Undecoded
+from int8doctor.metrics.detection_final import FinalF1, KeptMap, detection_energies
+from int8doctor.metrics.mean_precision import MeanPrecision
+from int8doctor.metrics.measures import channel_axis
+from int8doctor.metrics.metric import Metric
+from int8doctor.metrics.user_function import UserFunction
+from int8doctor.metrics.views import Energies, balanced
+from int8doctor.wording import listed
 
-_FEWEST_ANCHORS = 50
-_CONFIDENT = 0.25
-_CONFIDENT_AGAINST_BACKGROUND = 0.5
-
-Reader = Callable[[Tensors], Array]
-
-
-@dataclass(frozen=True)
-class _Head:
-    boxes_name: str
-    scores_name: str
-    boxes: Reader
-    """Gives (anchors, 4)."""
-    scores: Reader
-    """Gives (anchors, classes)."""
-    confident: float = _CONFIDENT
+_OBSERVED_BYTES = 12 << 20
+_MOST_OBSERVED = 32
 
 
 def detection_metrics(names: Sequence[str], context: TaskContext, forced: bool) -> tuple[list[Metric], set[str]]:
     """The metrics, and the outputs that they cover. `forced` accepts scores that are still logits."""
-    outputs = {name: context.outputs[0][name] for name in names}
-    tables = {n: table for n, v in outputs.items() if v.dtype.kind == "f" and (table := v.squeeze()).ndim <= 2}
-    metrics: list[Metric] = []
-    covered: set[str] = set()
-    for name, table in tables.items():
-        if name in covered or table.ndim != 2 or max(table.shape) < _FEWEST_ANCHORS:
+    observed, choice = _observed(names, context), context.asked.decoder
+    if choice and (":" in choice or choice.endswith(".py")):
+        return _own_metrics(choice, observed, context), set(names)
+    heads = [named_head(choice, observed)] if choice else recognised_heads(observed)
+    gridded = {} if heads else undecoded_outputs(observed)
+    if forced and not heads and not gridded:
+        heads = recognised_heads(replace(observed, forced=True))
+    if context.samples.boxes and not heads and not gridded:
+        raise InputError(
+            f"--labels holds boxes, but {listed(names)} cannot be read as detections; "
+            "give --decoder with a head's name or with FILE.py:FUNCTION"
+        )
+    metrics: list[Metric] = [*_as_proxies([Undecoded(name, axis) for name, axis in gridded.items()], list(gridded))]
+    for head in heads:
+        fixed, are_sorted = _has_fixed_rows(head, context), _is_sorted(head, observed)
+        by_anchor: list[Metric] = [ConfidentF1(head), ConfidentBoxes(head, are_sorted)] if fixed else []
+        if head.to_corners is None:
+            metrics += _as_proxies(by_anchor or [Undecoded(name) for name in head.outputs], head.outputs)
             continue
-        others = {other: values for other, values in tables.items() if other not in {name, *covered}}
-        head = _separate(name, table, others) if 4 in table.shape else _combined(name, table, forced)
-        if head:
-            metrics += [ConfidentF1(head), ConfidentBoxes(head, outputs)]
-            covered |= {head.boxes_name, head.scores_name}
-    return metrics, covered
+        energies = detection_energies(head, fixed and not are_sorted)
+        metrics += [*by_anchor, FinalF1(head, energies)]
+        if not any(isinstance(metric, KeptMap) for metric in metrics):
+            class_count = None if head.classes else head.scores(observed.samples[0]).shape[1]
+            metrics += _labelled(head, energies, class_count, context)
+    return metrics, {*gridded, *(name for head in heads for name in head.outputs)}
 
 
-def _rows(name: str, sample: Array, anchors: int) -> Reader:
-    """Reads an output with one anchor to a row."""
-    flip = sample.shape[0] != anchors
-    return lambda outputs: np.atleast_2d(outputs[name].squeeze() if flip else outputs[name].squeeze().T).T
+def _observed(names: Sequence[str], context: TaskContext) -> Observed:
+    size = sum(context.outputs[0][name].nbytes for name in names)
+    count = min(max(_OBSERVED_BYTES // max(size, 1), 2), _MOST_OBSERVED)
+    chosen = context.outputs[:: -(-len(context.outputs) // count)]
+    image = next((values for values in context.inputs.values() if values.ndim == 3), None)
+    height, width = (0, 0) if image is None else np.delete(image.shape, channel_axis(image)).tolist()
+    samples = [{name: sample[name] for name in names} for sample in chosen]
+    return Observed(samples, None if image is None else (width, height), context.network)
 
 
-def _sigmoid(logits: Array) -> Array:
-    return 1 / (1 + np.exp(-logits))
+def _has_fixed_rows(head: Head, context: TaskContext) -> bool:
+    """False where the graph filters its boxes by score, so that a row of one run is not that of another."""
+    shapes = {sample[head.boxes_name].shape for sample in context.outputs}
+    is_filtered = any(node.op in ("NonZero", "Compress") for node in context.network.ancestors(head.outputs))
+    return len(shapes) == 1 and context.outputs[0][head.boxes_name].size > 0 and not is_filtered
 
 
-def _softmax(logits: Array) -> Array:
-    powers = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return powers / powers.sum(axis=1, keepdims=True)
+def _is_sorted(head: Head, observed: Observed) -> bool:
+    return all(np.all(np.diff(head.scores(sample).max(axis=1)) <= 0) for sample in observed.samples)
 
 
-def _combined(name: str, table: Array, forced: bool) -> _Head | None:
-    """Four box columns, then scores, then perhaps mask or keypoint columns."""
-    for anchors in sorted(set(table.shape), reverse=True):
-        rows = _rows(name, table, anchors)
-        values = rows({name: table})
-        if anchors < _FEWEST_ANCHORS or values.shape[1] < 5:
-            continue
-        bounded = (values[:, 4:].min(axis=0) >= 0) & (values[:, 4:].max(axis=0) <= 1 + 1e-4)
-        count = len(bounded) if bounded.all() else int(bounded.argmin())
-        # Box sizes are positive, and boxes are not just four more scores.
-        like_boxes = values[:, 2:4].min() >= 0 and values[:, :4].mean() > 2 * values[:, 4].mean()
-        if count and (forced or (like_boxes and not sums_to_one(values, 1))):
-            return _scored_columns(name, rows, values, count)
-    if not forced or min(table.shape) < 5:
-        return None
-    rows = _rows(name, table, max(table.shape))
-    return _Head(name, name, lambda o: rows(o)[:, :4], lambda o: _sigmoid(rows(o)[:, 4:]))
+def _as_proxies(metrics: Sequence[Metric], outputs: Sequence[str]) -> Sequence[Metric]:
+    for metric in metrics:
+        metric.guessed = True
+        metric.caveat = (
+            f"the detector's head ({listed(outputs)}) is undecoded, so its detections were not compared; "
+            "give --decoder FILE.py:FUNCTION, with a function that turns the outputs into boxes"
+        )
+    return metrics
 
 
-def _scored_columns(name: str, rows: Reader, values: Array, count: int) -> _Head:
-    # Where the first score is objectness, the class scores stay high on empty anchors.
-    objectness = count > 1 and np.median(values[:, 5 : 4 + count].max(axis=1)) > 0.1 > np.median(values[:, 4])
-
-    def scores(outputs: Tensors) -> Array:
-        columns = rows(outputs)[:, 4 : 4 + count]
-        return columns[:, :1] * columns[:, 1:] if objectness else columns
-
-    return _Head(name, name, lambda outputs: rows(outputs)[:, :4], scores)
-
-
-def _separate(name: str, table: Array, others: Tensors) -> _Head | None:
-    anchors = max(table.shape)
-    fitting = {other: values for other, values in others.items() if anchors in values.shape}
-    named = (other for other in fitting if re.search("logit|score|cls|class|conf", other, re.IGNORECASE))
-    partner = next((other for other in fitting if is_probability(fitting[other])), next(named, None))
-    if partner is None or (is_probability(table) and sums_to_one(table, table.shape.index(4))):
-        return None
-    rows = _rows(partner, fitting[partner], anchors)
-    values = rows(fitting)
-    winners = np.bincount(values.argmax(axis=1), minlength=values.shape[1])
-    background = int(winners.argmax())
-    if is_probability(values):
-        exclusive, to_scores = sums_to_one(values, 1), None
-    else:
-        dominates = winners[background] > anchors / 2 and np.median(values[:, background]) > 0
-        exclusive = bool(dominates and background in (0, len(winners) - 1) and len(winners) > 1)
-        to_scores = _softmax if exclusive else _sigmoid
-
-    def scores(outputs: Tensors) -> Array:
-        columns = to_scores(rows(outputs)) if to_scores else rows(outputs)
-        return np.delete(columns, background, axis=1) if exclusive else columns
-
-    confident = _CONFIDENT_AGAINST_BACKGROUND if exclusive else _CONFIDENT
-    return _Head(name, partner, _rows(name, table, anchors), scores, confident)
+def _own_metrics(reference: str, observed: Observed, context: TaskContext) -> list[Metric]:
+    names = tuple(observed.samples[0])
+    if not names:
+        raise InputError("--decoder has no output to read, because --task gives each another task")
+    decoder = OwnDecoder(UserFunction(reference, "decoder", context.batched), names)
+    # Its arithmetic is unknown, so noise is measured on the outputs, as well as they can be understood.
+    heads = [head for head in recognised_heads(observed) if _has_fixed_rows(head, context)]
+    parts: list[Metric] = [ConfidentF1(head) for head in heads]
+    parts += [ConfidentBoxes(head, _is_sorted(head, observed)) for head in heads]
+    axes = undecoded_outputs(observed)
+    energies = balanced([part.energies for part in parts or [Undecoded(n, axes.get(n)) for n in names]], context)
+    return [FinalF1(decoder, energies), *_labelled(decoder, energies, None, context)]
 
 
-def _confident(head: _Head, outputs: Tensors) -> Array:
-    return head.scores(outputs).max(axis=1) > head.confident
-
-
-class ConfidentF1(Metric):
-    task = "detection"
-    name = "F1 of confident detections"
-    threshold = 0.85
-    counts_events = True
-
-    def __init__(self, head: _Head) -> None:
-        super().__init__(head.scores_name)
-        self._head = head
-
-    def measure(self, pair: Pair) -> measures.Fraction:
-        return measures.f1(_confident(self._head, pair.reference), _confident(self._head, pair.quantized))
-
-    def view(self, outputs: Tensors, inputs: Tensors) -> Array:
-        """Steepest around the cut, where noise changes what is detected."""
-        scores = self._head.scores(outputs)
-        return scores / (scores + self._head.confident / 2)
-
-
-class ConfidentBoxes(Metric):
-    task = "detection"
-    threshold = 0.85
-
-    def __init__(self, head: _Head, sample: Tensors) -> None:
-        super().__init__(head.boxes_name)
-        self._head, boxes = head, head.boxes(sample)
-        self._are_corners = np.mean(np.all(boxes[:, 2:] >= boxes[:, :2], axis=1)) > 0.95
-        self._are_decoded = self._are_corners or boxes[:, 2:].min() >= 0
-        # A head that sorts its rows by score moves a box to another row whenever scores change.
-        self._are_sorted = bool(np.all(np.diff(head.scores(sample).max(axis=1)) <= 0))
-        self.name = "IoU of confident boxes" if self._are_decoded else "cosine of confident box offsets"
-
-    def measure(self, pair: Pair) -> measures.Fraction:
-        kept = _confident(self._head, pair.reference)
-        if not kept.any():
-            return 0.0, 0.0
-        first, second = self._head.boxes(pair.reference)[kept], self._head.boxes(pair.quantized)
-        if not self._are_decoded:
-            return measures.cosine(first, second[kept])
-        if not self._are_corners:
-            first, second = measures.corners(first), measures.corners(second)
-        if self._are_sorted:
-            overlaps = measures.box_iou(first[:, None], second).max(axis=1)
-        else:
-            overlaps = measures.box_iou(first, second[kept])
-        return float(overlaps.sum()), float(len(overlaps))
-
-    def view(self, outputs: Tensors, inputs: Tensors) -> Array:
-        boxes = self._head.boxes(outputs)
-        return np.sort(boxes, axis=0) if self._are_sorted else boxes
+def _labelled(decoder: Decoder, energies: Energies, class_count: int | None, context: TaskContext) -> list[Metric]:
+    if context.samples.boxes is None:
+        return []
+    precision = MeanPrecision(context.samples.boxes, class_count)
+    return [KeptMap(decoder, energies, precision, context.asked.max_accuracy_drop)]

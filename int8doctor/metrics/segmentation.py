@@ -1,9 +1,15 @@
 """Outputs that give each pixel a class."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
+from int8doctor.data.truth import MaskLabels
 from int8doctor.graph.network import Array, Tensors
+from int8doctor.metrics import mean_iou
 from int8doctor.metrics.context import TaskContext, named
+from int8doctor.metrics.labelled import KeptAccuracy, LabelledResult
 from int8doctor.metrics.measures import Fraction, centred_logs, channel_axis, is_probability, mask_iou, sums_to_one
 from int8doctor.metrics.metric import Metric, Pair
 
@@ -43,8 +49,32 @@ class MaskIou(Metric):
         )
 
 
+class KeptMeanIou(KeptAccuracy):
+    task = "segmentation"
+    name = "share of mIoU kept"
+
+    def __init__(self, masks: MaskIou, labels: MaskLabels, max_drop: float | None) -> None:
+        super().__init__(masks.output, max_drop)
+        self._masks, self._labels = masks, labels
+
+    def view(self, outputs: Tensors, inputs: Tensors) -> Array:
+        return self._masks.view(outputs, inputs)
+
+    def detail(self, pair: Pair) -> Any:
+        first, second = self._masks.classes(pair.reference), self._masks.classes(pair.quantized)
+        truth = self._labels.on_grid(pair.identity, *first.shape)
+        return mean_iou.overlaps(truth, first), mean_iou.overlaps(truth, second)
+
+    def result(self, details: Sequence[Any]) -> LabelledResult | None:
+        return mean_iou.measure(details, self._labels.names)
+
+
 def segmentation_metrics(output: str, context: TaskContext) -> list[Metric]:
-    return [MaskIou(output, context.values(output)[0])]
+    sample, labels = context.values(output)[0], context.samples.masks
+    masks = MaskIou(output, sample)
+    if labels is None or masks.classes({output: sample}).ndim != 2:
+        return [masks]
+    return [masks, KeptMeanIou(masks, labels, context.asked.max_accuracy_drop)]
 
 
 def is_mask(name: str, values: Array, inputs: Tensors) -> bool:

@@ -1,0 +1,91 @@
+"""Scores of a detector's final detections: against FP32's, and against labels."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from int8doctor.graph.network import Array
+from int8doctor.metrics.decoders.boxes import Detections, pair_up
+from int8doctor.metrics.decoders.decoder import Decoder, Head
+from int8doctor.metrics.detection_anchors import DetectorMetric, steep_at_cut
+from int8doctor.metrics.labelled import KeptAccuracy, LabelledResult
+from int8doctor.metrics.mean_precision import MIN_SCORE, MeanPrecision
+from int8doctor.metrics.measures import Fraction
+from int8doctor.metrics.metric import Pair
+from int8doctor.metrics.noise import energy, noise
+from int8doctor.metrics.views import Energies
+
+_BOX_WEIGHT = 2.0
+"""A side that moves by a tenth of the box misses two of mAP's ten overlaps, so it harms like a fifth of the score."""
+_LISTED_ROWS = 100
+
+
+def detection_energies(head: Head, rows_are_anchors: bool) -> Energies:
+    """A smooth stand-in for lost and moved detections, with no suppression: of best scores, and of likely boxes."""
+
+    def energies(pair: Pair) -> tuple[float, float]:
+        sides = pair.reference, pair.quantized
+        first, second = (steep_at_cut(head.scores(side).max(axis=1), head.confident) for side in sides)
+        if not rows_are_anchors:
+            return energy(_best_rows(first)), noise(_best_rows(first), _best_rows(second))
+        assert head.to_corners
+        likely = np.flatnonzero(first > 0.25)
+        before, after = (head.to_corners(head.boxes(side))[likely] for side in sides)
+        sizes = np.tile(np.maximum(before[:, 2:] - before[:, :2], 1), 2)
+        # A box that has moved by half of its size is lost, and cannot be lost more than once.
+        moved = np.fmin(abs(after - before) / sizes, 0.5) * first[likely, None] * _BOX_WEIGHT
+        return energy(first), noise(first, second) + energy(moved)
+
+    return energies
+
+
+def _best_rows(scores: Array) -> Array:
+    return np.sort(np.concatenate([scores, np.zeros(_LISTED_ROWS, scores.dtype)]))[-_LISTED_ROWS:]
+
+
+class FinalF1(DetectorMetric):
+    """A detection agrees with one of FP32's that has its class and an IoU of at least a half."""
+
+    name = "F1 of final detections"
+    counts_events = True
+
+    def __init__(self, decoder: Decoder, energies: Energies) -> None:
+        super().__init__(decoder.outputs[0])
+        self._decoder, self._energies, self.decoder = decoder, energies, decoder.name
+
+    def is_comparable(self, pair: Pair) -> bool:
+        return True
+
+    def energies(self, pair: Pair) -> tuple[float, float]:
+        return self._energies(pair)
+
+    def detections(self, pair: Pair) -> tuple[Detections, Detections]:
+        detect, confident = self._decoder.detect, self._decoder.confident
+        return detect(pair.reference, confident), detect(pair.quantized, confident)
+
+    def measure(self, pair: Pair) -> Fraction:
+        first, second = self.detections(pair)
+        return 2.0 * np.count_nonzero(pair_up(first, second)[0] >= 0), float(len(first) + len(second))
+
+
+class KeptMap(KeptAccuracy):
+    task = "detection"
+    name = "share of mAP50-95 kept"
+
+    def __init__(self, decoder: Decoder, energies: Energies, precision: MeanPrecision, max_drop: float | None) -> None:
+        super().__init__(decoder.outputs[0], max_drop)
+        self._decoder, self._energies, self._precision = decoder, energies, precision
+
+    def is_comparable(self, pair: Pair) -> bool:
+        return True
+
+    def energies(self, pair: Pair) -> tuple[float, float]:
+        return self._energies(pair)
+
+    def detail(self, pair: Pair) -> Any:
+        first, second = (self._decoder.detect(side, MIN_SCORE) for side in (pair.reference, pair.quantized))
+        return self._precision.found(pair.identity, first, second)
+
+    def result(self, details: Sequence[Any]) -> LabelledResult | None:
+        return self._precision.measure(details)

@@ -1,0 +1,31 @@
+"""Calling a decoder or a metric that the user wrote."""
+
+from collections.abc import Collection
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+from int8doctor.config import split_function
+from int8doctor.graph.network import Tensors
+from int8doctor.user_code import load_function
+
+
+class UserFunction:
+    """It gets copies with the batch axis back, one call at a time, so it may change its arguments and keep state."""
+
+    def __init__(self, reference: str | Path, role: str, batched: Collection[str]) -> None:
+        self._function, self._role, self._batched = load_function(reference, role), role, batched
+        self._file, name = split_function(Path(reference))
+        self.name = str(name)
+        self._lock = Lock()
+
+    def __call__(self, *samples: Tensors) -> Any:
+        arguments = [
+            {name: (values[None] if name in self._batched else values).copy() for name, values in sample.items()}
+            for sample in samples
+        ]
+        with self._lock:
+            return self._function(*arguments)
+
+    def complaint(self, found: str, wanted: str) -> str:
+        return f"the {self._role} `{self.name}` of {self._file.name} returned {found}; it must return {wanted}"
