@@ -202,7 +202,11 @@ def test_a_kind_of_model(tmp_path, name):
     onnx.save(KINDS[name](), model)
     cache = calibrated(model, tmp_path / "c", *data)
     healthy = report_of("inspect", model, cache, *data)
-    assert problems(healthy) == ({"range-missing": "error"} if name == "plugin_in_the_middle" else {})
+    expected = {
+        "plugin_in_the_middle": {"range-missing": "error"},
+        "unnamed_and_unsorted": {"model-invalid": "warning"},
+    }
+    assert problems(healthy) == expected.get(name, {})
     assert "middle" in healthy["comparison"]["rounded"]
     planted = scaled(cache, tmp_path / "planted", {"middle": 100})
     assert suspects(report_of("inspect", model, planted, *data)) == ["middle"]

@@ -205,10 +205,10 @@ def test_fix_says_when_the_goal_is_out_of_reach(tmp_path):
 def test_the_search_prunes_what_its_estimates_got_wrong():
     sources = [NoiseSource(frozenset(name), noise) for name, noise in zip("abcde", (9, 8, 1, 1, 1), strict=True)]
     shares = dict.fromkeys("abcde", 0.1)
-    search = search_fallback(sources, shares, 0, 0.5, lambda layers: 0.5 if {"b", "d"} <= layers else 2, 20)
+    search = search_fallback(sources, shares, len, 0.5, lambda layers: 0.5 if {"b", "d"} <= layers else 2, 20)
     assert (search.chosen, search.stopped) == ({"b", "d"}, "minimal")
     assert {frozenset("b"), frozenset("d")} <= search.trace.keys()
     assert (
-        search_fallback(sources, shares, 0, 0.5, lambda layers: 0.5 if "d" in layers else 2, 0).stopped
+        search_fallback(sources, shares, len, 0.5, lambda layers: 0.5 if "d" in layers else 2, 0).stopped
         == "out-of-trials"
     )

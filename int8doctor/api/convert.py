@@ -37,7 +37,7 @@ def convert(
     loaded = evaluator.reference.model
     _refuse_unfit(loaded, model, scales)
     sizes = {name: size for name, size in table.ranges().items() if usable(size)}
-    conversion = write_qdq(evaluator, loaded.plan, sizes, output, settings.fp16)
+    conversion = write_qdq(evaluator, loaded.candidate, sizes, output, settings.fp16)
     if missing := [layer.name for layer in missing_ranges(loaded.layout, table)]:
         note = f"{counted(len(missing), 'layer')} stayed in float for want of ranges: {listed(missing)}."
         return structs.replace(conversion, notes=(note, *conversion.notes))

@@ -1,34 +1,38 @@
 """`fix`: find a repair, prove it on held-out samples, and write it out."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
+from msgspec import structs
+
+from int8doctor.api.compiling import with_compiled
+from int8doctor.api.deploying import cost_of, refuse_unfit_target, target_of
+from int8doctor.deploy.dla import shared_ranges
 from int8doctor.api.engines import confirm_on_engine
-from int8doctor.api.loading import prepare, protect_inputs, require_data, require_folder, sample_notes
-from int8doctor.api.provenance import RUNNING_LIBRARIES, digests, file_name, provenance
+from int8doctor.api.fix_files import CACHE, PLAN, QDQ_MODEL, possible_files, write_repair
+from int8doctor.api.loading import prepare, protect_inputs, require_data, require_folder, sample_notes, samples_for
+from int8doctor.api.provenance import RUNNING_LIBRARIES, digests, provenance
 from int8doctor.backends.tensorrt import require_tensorrt
 from int8doctor.config import Settings, checked
-from int8doctor.deploy.headers import header_for
-from int8doctor.deploy.pins import fallback_of
-from int8doctor.deploy.recipes import recipes
+from int8doctor.data.samples import Samples
 from int8doctor.deploy.target import resolve_target
 from int8doctor.device.log import read_log
 from int8doctor.errors import InputError
-from int8doctor.evaluate.conversion import write_qdq
 from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.files import guarded, write_output
 from int8doctor.records.progress import Progress, no_progress
-from int8doctor.records.repair import Fallback, FixReport
-from int8doctor.repair.changes import changed_ranges, repaired_scales
+from int8doctor.records.repair import FixReport
+from int8doctor.repair.changes import changed_ranges, what_was_done
+from int8doctor.repair.costs import cost_for
 from int8doctor.repair.hold_out import hold_out
 from int8doctor.repair.repairing import find_repair
-from int8doctor.repair.routes import int8_route
-from int8doctor.repair.trials import Trials
-from int8doctor.repair.verdict import judge
+from int8doctor.repair.routes import Permissions, int8_route
+from int8doctor.repair.trade_off import trade_off
+from int8doctor.repair.trials import Trials, trial_batches
+from int8doctor.repair.verdict import Judgement
 from int8doctor.report.json import to_json
-from int8doctor.scales import format_cache, read_scales
+from int8doctor.scales import read_scales
 from int8doctor.wording import listed
-
-CACHE, QDQ_MODEL, PLAN = "calibration.cache", "model.qdq.onnx", "plan.json"
 
 
 @guarded()
@@ -43,62 +47,69 @@ def fix(
     """Repair a float model's scales, or a Q/DQ model, and write the result into the folder `out`."""
     model, scales, out, settings = Path(model), Path(scales) if scales else None, Path(out), checked(settings)
     require_data(settings, "fix")
-    if settings.backend == "tensorrt":
-        require_tensorrt()
+    target = target_of(settings)
     require_folder(out)
-    target = resolve_target(settings, read_log(settings.log) if settings.log else None)
-    names = [CACHE, QDQ_MODEL, PLAN, *(recipe.filename for recipe in recipes(Fallback(), "", target))]
-    protect_inputs((out / name for name in names), [model, scales], settings)
+    protect_inputs((out / name for name in possible_files(settings.change_weights)), [model, scales], settings)
     evaluator = prepare(model, read_scales(scales) if scales else None, settings, progress)
-    loaded = evaluator.reference.model
+    reference, loaded = evaluator.reference, evaluator.reference.model
     _refuse_unfit(evaluator, model)
+    refuse_unfit_target(target, ["int8"], settings.ignore)
+    choice, held_out = hold_out(evaluator, _validation_samples(evaluator, settings))
 
-    choice, held_out = hold_out(evaluator)
-    trials, route = Trials(evaluator, choice), int8_route(evaluator, choice, settings.percentile)
-    repair = find_repair(route, trials, held_out, lambda candidate: 1 - candidate.int8_share, settings.min_int8_share)
-    best, candidate = repair.best.attempt, repair.best.candidate
+    given = reference.unquantized.with_plan(loaded.plan)
+    trials = Trials(evaluator, trial_batches(choice), cost_of(given, settings))
+    allowed = Permissions(frozenset(), settings.change_weights, settings.percentile, shared_ranges if target and target.dla else None)
+    route = int8_route(evaluator, choice, allowed)
+    repair = find_repair(route, trials, settings.min_int8_share, keep_if_passing=not settings.change_weights)
+    best = repair.best
 
-    fallback = fallback_of(candidate.layout, best.unheld_plan, candidate.plan, best.peaks, target)
-    header, notes = header_for(target, loaded.table)
-    conversion = write_qdq(evaluator, candidate.plan, best.peaks, out / QDQ_MODEL, settings.fp16)
-    write_output(out / CACHE, format_cache(repaired_scales(loaded, best), header))
-    written_recipes = recipes(fallback, file_name(model), target, cache_route=not loaded.quantized)
-    for recipe in written_recipes:
-        write_output(out / recipe.filename, recipe.text)
+    tallies = held_out.evaluate(best.candidate)
+    before = after = held_out.scores(tallies, repair.goal)
+    if not repair.is_untouched or loaded.plan.formats != best.candidate.plan.formats:
+        before = held_out.scores(held_out.evaluate(given), repair.goal) if loaded.plan.formats_used else ()
+    overall = held_out.with_search(tallies, best.tallies)
+    verdict, summary = Judgement(repair, held_out, after, overall, None, what_was_done(loaded, best.attempt)).verdict()
 
-    changes = changed_ranges(loaded, best)
-    verdict, summary = judge(repair, changes, fallback)
-    weakest = repair.goal.weakest(repair.best.outcome)
+    files = write_repair(evaluator, best.attempt, model, out, target, settings.fp16)
+    shown = repair.goal.tightest(best.outcome)
+    score = best.outcome.scores[shown.key]
     words: list[str | Path] = ["fix", model, *filter(None, [scales]), "--out", out]
     report = FixReport(
         verdict=verdict,
         summary=summary,
-        metric=weakest[1],
-        goal=repair.goal.scores[weakest],
-        choice_samples=evaluator.reference.count(trials.batches),
+        metric=shown.name(score),
+        goal=shown.goal(score),
+        output=score.name,
+        choice_samples=reference.count(trials.batches),
         held_out_samples=held_out.count,
-        before=repair.before,
-        after=repair.after,
-        int8_share_before=round(loaded.plan.int8_share(loaded.layout.layers), 6),
-        int8_share=conversion.int8_share,
-        ranges=changes,
-        fallback=fallback,
-        minimal=repair.best.minimal,
-        trade_off=repair.trade_off,
-        recipes=written_recipes,
-        written=(CACHE, QDQ_MODEL, PLAN, *(recipe.filename for recipe in written_recipes)),
-        notes=(*_notes(evaluator, fallback, settings.fp16), *([] if loaded.quantized else notes), *conversion.notes),
+        held_out="validation" if held_out.is_validation else "every-fourth-batch",
+        before=before,
+        after=after,
+        int8_share_before=given.int8_share,
+        int8_share=best.candidate.int8_share,
+        formats={name: round(share, 6) for name, share in best.attempt.formats.items()},
+        ranges=changed_ranges(loaded, best.attempt),
+        weight_changes=best.attempt.rewrites,
+        fallback=files.fallback,
+        minimal=best.minimal,
+        trade_off=trade_off(repair, shown),
+        recipes=files.recipes,
+        written=files.names,
+        notes=(*_notes(evaluator), *best.attempt.notes, *files.notes),
         provenance=provenance(
             words, digests({"model": model, "scales": scales}, settings), settings, RUNNING_LIBRARIES
         ),
     )
     write_output(out / PLAN, to_json(report))  # now, so that a failed build leaves a whole simulated fix
+    if settings.compile:
+        report = with_compiled(report, out / QDQ_MODEL, evaluator, target)
+        write_output(out / PLAN, to_json(report))
     if settings.backend == "tensorrt":
         report = confirm_on_engine(
             report,
-            evaluator,
+            held_out.evaluator,
             held_out.batches,
-            model=model,
+            model=files.float_model or model,
             cache=out / CACHE,
             qdq_model=out / QDQ_MODEL,
             target=target,
@@ -110,20 +121,33 @@ def fix(
 def _refuse_unfit(evaluator: Evaluator, model: Path) -> None:
     if any(problem.kind in ("operator", "activation-axis") for problem in evaluator.reference.model.qdq_problems):
         raise InputError(f"{model.name} is quantized in a way that cannot be undone; give `fix` the float model")
-    if not any(group.macs for group in evaluator.reference.layout.layers):
-        raise InputError(f"{model.name} has no convolution or matrix multiply to run in INT8")
-    if len(evaluator.samples) < 2:
-        raise InputError("`fix` chooses on some samples and checks on others, so one batch is too few; give more")
+    if not any(layer.macs for layer in evaluator.reference.layout.layers):
+        raise InputError(f"{model.name} has no convolution or matrix multiply to run in low precision")
 
 
-def _notes(evaluator: Evaluator, fallback: Fallback, fp16: bool) -> list[str]:
-    notes = sample_notes(evaluator)
-    if evaluator.reference.model.scales_are_foreign:
-        notes.append("The given scales were another model's, so none of their entries was kept.")
-    if any(layer.precision == "fp16" for layer in fallback.layers) and not fp16:
-        notes.append(f"A strongly typed build runs the float layers of {QDQ_MODEL} in FP32; --fp16 types them FP16.")
-    if evaluator.reference.left_out:
-        notes.append(
-            f"Scores are for what goes into {listed(evaluator.reference.left_out)}; later layers were not checked."
+def _validation_samples(evaluator: Evaluator, settings: Settings) -> Samples | None:
+    if settings.max_accuracy_drop is not None and settings.labels is None:
+        raise InputError("--max-accuracy-drop is measured against labels; add --labels")
+    if settings.validation is None:
+        return None
+    if settings.data and settings.validation.absolute() == settings.data.absolute():
+        raise InputError("--validation is the same as --data; give samples that the search does not see")
+    # Labels in a row belong to --data. Only those that go by an image's name can serve a second set.
+    by_name = evaluator.samples.from_images and settings.labels and settings.labels.suffix != ".npy"
+    if settings.max_accuracy_drop is not None and not by_name:
+        raise InputError(
+            "--max-accuracy-drop with --validation needs images, and labels that name them; "
+            "or leave out --validation, and every fourth batch of --data is held out"
         )
-    return notes
+    others = structs.replace(
+        settings, data=settings.validation, labels=settings.labels if by_name else None, max_samples=None
+    )
+    return samples_for(evaluator.reference.model, others)
+
+
+def _notes(evaluator: Evaluator) -> Iterator[str]:
+    yield from sample_notes(evaluator)
+    if evaluator.reference.model.scales_are_foreign:
+        yield "The given scales were another model's, so none of their entries was kept."
+    if evaluator.reference.left_out:
+        yield f"Scores are for what goes into {listed(evaluator.reference.left_out)}; later layers were not checked."

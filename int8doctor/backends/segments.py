@@ -5,9 +5,9 @@ from collections import ChainMap, defaultdict
 from collections.abc import Iterator
 from threading import Lock
 
-from int8doctor.backends.sessions import Session
+from int8doctor.backends.sharing import NetworkSession
 from int8doctor.backends.whole import as_output
-from int8doctor.graph.assemble import assemble, constants_read, typed
+from int8doctor.graph.assemble import constants_read, typed
 from int8doctor.graph.fusion import FusedLayer
 from int8doctor.graph.layout import Layout
 from int8doctor.graph.network import Array, Network, Node, Tensors, fresh_name
@@ -28,7 +28,7 @@ class _Segment:
         self.ports: dict[str, tuple[str, str]] = {}
         """By the session's input name, the tensor to feed and the node that reads it."""
         self._nodes = [self._through_ports(n, boundaries) for n in self._with_helpers(boundaries)]
-        self._sessions: dict[tuple[bool, RoundedWeights | None], Session] = {}
+        self._sessions: dict[tuple[bool, RoundedWeights | None], NetworkSession] = {}
         self._lock = Lock()
 
     def _with_helpers(self, boundaries: frozenset[str]) -> tuple[Node, ...]:
@@ -57,7 +57,7 @@ class _Segment:
             session = self._sessions[key]
         return session.run(feed)
 
-    def _session(self, feed: Tensors, plan: Plan) -> Session:
+    def _session(self, feed: Tensors, plan: Plan) -> NetworkSession:
         network, head = self._network, self.layer.head
         constants = constants_read((name for node in self._nodes for name in node.reads), network.constants)
         if head.id in plan.weights:
@@ -66,7 +66,7 @@ class _Segment:
         protos = [node.proto for node in self._nodes]
         for proto in protos:
             proto.name = network.layer_names[network.producer[next(filter(None, proto.output))]]
-        return Session(assemble(network, protos, inputs, self.layer.outputs, constants), self._provider)
+        return NetworkSession(network, protos, inputs, self.layer.outputs, constants, self._provider)
 
 
 class Segments:

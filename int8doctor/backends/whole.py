@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from onnx import helper
 
 from int8doctor.backends.graph_arithmetic import GraphArithmetic
-from int8doctor.backends.sessions import Session
-from int8doctor.graph.assemble import assemble, constants_read, typed
+from int8doctor.backends.sharing import NetworkSession
+from int8doctor.graph.assemble import constants_read, typed
 from int8doctor.graph.network import Array, Network, Tensors, fresh_name
 from int8doctor.quant.plan import NETWORK_OUTPUT, Plan, Quantizer
 
@@ -48,7 +48,7 @@ class WholeRun:
         protos += [helper.make_node("GlobalMaxPool", [name], [pooled]) for pooled, name in self._pooled.items()]
         outputs = [*(name for name in computed if name not in maxima), *self._pooled]
         specs = [typed(spec.name, spec.dtype, spec.shape) for spec in network.inputs]
-        self._session = Session(assemble(network, protos, specs, outputs, constants), provider)
+        self._session = NetworkSession(network, protos, specs, outputs, constants, provider)
 
     def __call__(self, feed: Tensors) -> dict[str, Array]:
         values = {**feed, **{self._pooled.get(name, name): v for name, v in self._session.run(feed).items()}}

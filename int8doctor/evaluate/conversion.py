@@ -1,87 +1,101 @@
-"""Writing a Q/DQ model, and proving that it does what the simulation did."""
+"""Writing a candidate as a Q/DQ model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 
-from int8doctor.backends.sessions import can_run
-from int8doctor.backends.whole import WholeRun
-from int8doctor.data.samples import Batch
-from int8doctor.errors import Int8DoctorError
 from int8doctor.evaluate.evaluator import Evaluator
-from int8doctor.evaluate.reference import spread
+from int8doctor.evaluate.written_check import check_written, runs_in_onnxruntime
 from int8doctor.files import staged_output
-from int8doctor.graph.load import load_network
-from int8doctor.graph.network import Array
-from int8doctor.graph.plugins import upstream_of_plugins
-from int8doctor.metrics.noise import decibels, energy, noise, relative
-from int8doctor.quant.export import save, to_qdq
+from int8doctor.graph.network import Network, Tensors
+from int8doctor.quant.candidate import Candidate
+from int8doctor.quant.export import save, to_model
 from int8doctor.quant.float_layers import overflows_fp16
 from int8doctor.quant.plan import Plan
 from int8doctor.records.repair import Conversion
+from int8doctor.records.scales import FP16_MAX
+from int8doctor.wording import listed
 
-_CHECKED_BATCHES = 4
-# One value rounded the other way changes all later roundings, so two right implementations
-# can be as far apart as two independent draws of the quantization noise.
-_MOST_NOISE_RATIO = 4.0
 _CLOSE_DB = 40
-_FP16_NOISE = 1e-4
 
 
 def write_qdq(
-    evaluator: Evaluator, plan: Plan, sizes: Mapping[str, float], path: Path, fp16: bool = False
+    evaluator: Evaluator, candidate: Candidate | Plan, sizes: Mapping[str, float], path: Path, fp16: bool = False
 ) -> Conversion:
     """`sizes` are the tensors' largest known magnitudes, which decide what cannot be FP16."""
-    layout = evaluator.reference.model.layout
+    if isinstance(candidate, Plan):
+        candidate = evaluator.reference.unquantized.with_plan(candidate)
+    layout = candidate.layout
     fp16_except = None
     if fp16:
-        fp16_except = {node.id for g in layout.layers if overflows_fp16(layout, g, sizes) for node in g.nodes}
-    model = to_qdq(layout.network, plan, fp16_except)
+        fp16_except = {n.id for layer in layout.layers if overflows_fp16(layout, layer, sizes) for n in layer.nodes}
     with staged_output(path) as draft:
-        save(model, draft)
-        agreement = _check(evaluator, plan, draft)
-    notes = []
-    if agreement < _CLOSE_DB:
-        notes.append(
-            f"The Q/DQ model and the simulation agree to {agreement:.0f} dB, which is within their INT8 noise: one "
-            "value rounded the other way changes every later rounding."
-        )
-    if evaluator.reference.left_out:
-        notes.append("The check stopped before the plugin nodes.")
+        opset = _write(evaluator, candidate, fp16_except, draft)
+        agreement = check_written(evaluator, candidate, draft, fp16)
+    notes = list(_notes(evaluator, candidate, agreement, fp16))
     if fp16_except:
         notes.append("Layers whose values would overflow FP16 stay FP32.")
     return Conversion(
-        opset=model.opset_imports[""],
-        rounded=tuple(plan.by_tensor),
-        int8_share=round(plan.int8_share(layout.layers), 6),
+        opset=opset,
+        rounded=tuple(candidate.plan.by_tensor),
+        int8_share=candidate.int8_share,
         agreement_sqnr_db=agreement,
         notes=tuple(notes),
     )
 
 
-def _check(evaluator: Evaluator, plan: Plan, path: Path) -> float:
-    """The written file's outputs against the simulation's, in dB."""
-    written, _ = upstream_of_plugins(load_network(path), can_run)
-    names = [name for name in evaluator.reference.outputs if name in written.producer]
-    runs = (
-        evaluator.run(evaluator.reference.unquantized),
-        evaluator.run(evaluator.reference.unquantized.with_plan(plan)),
-        WholeRun(written, Plan(), evaluator.provider, names),
-    )
+def write_float(evaluator: Evaluator, candidate: Candidate, path: Path) -> None:
+    """The candidate's network with nothing rounded, under the same checks."""
+    write_qdq(evaluator, candidate.with_plan(Plan()), {}, path)
 
-    def work(batch: Batch) -> Array:
-        fp32, simulated, converted = (run(batch.feed) for run in runs)
-        return np.array(
-            [[energy(fp32[n]), noise(fp32[n], simulated[n]), noise(simulated[n], converted[n])] for n in names]
-        )
 
-    batches = spread(len(evaluator.samples), _CHECKED_BATCHES)
-    signal, quantization, difference = np.sum(list(evaluator.each(work, batches, "Checking the Q/DQ model")), axis=0).T
-    agreement = decibels(float(relative(difference, signal).max()))
-    if np.any(difference > _MOST_NOISE_RATIO * quantization + _FP16_NOISE * signal):
-        raise Int8DoctorError(
-            f"the Q/DQ model disagrees with the simulation ({agreement:.0f} dB), so it was not written; "
-            "export the float model with opset 13 or later, and try again"
+def _write(evaluator: Evaluator, candidate: Candidate, fp16_except: set[str] | None, path: Path) -> int:
+    """Returns the opset."""
+    model = to_model(candidate, fp16_except)
+    batch = evaluator.reference.batch(0)
+    _declare_shapes(model.graph, {**batch.feed, **evaluator.fp32_outputs(batch)}, candidate.layout.network)
+    save(model, path)
+    return model.opset_imports[""]
+
+
+def _declare_shapes(graph: ir.Graph, example: Tensors, source: Network) -> None:
+    """ONNX wants the rank of every input and output, and an invalid source may have declared wrong sizes."""
+    for value in (*graph.inputs, *graph.outputs):
+        actual = example.get(value.name or "")
+        if not isinstance(actual, np.ndarray):
+            continue
+        if value.shape is None or (
+            source.flaws and value.is_graph_output() and _contradicts(value.shape, actual.shape)
+        ):
+            value.shape = ir.Shape([None] * actual.ndim)
+
+
+def _contradicts(declared: ir.Shape, actual: tuple[int, ...]) -> bool:
+    sizes = zip(declared, actual, strict=False)
+    return len(declared) != len(actual) or any(isinstance(size, int) and size != real for size, real in sizes)
+
+
+def _notes(evaluator: Evaluator, candidate: Candidate, agreement: float, fp16: bool) -> Iterator[str]:
+    plan, network = candidate.plan, candidate.layout.network
+    label = plan.main_format(candidate.layout.layers).label
+    if agreement < _CLOSE_DB:
+        yield (
+            f"The Q/DQ model and the simulation agree to {agreement:.0f} dB, which is within their {label} noise: one "
+            "value rounded the other way changes every later rounding."
         )
-    return agreement
+    if not runs_in_onnxruntime(plan):
+        yield "onnxruntime lacks this model's quantizers, so the check read the file back and simulated that."
+    if evaluator.reference.left_out:
+        yield "The check stopped before the plugin nodes."
+    if large := _beyond_fp16(network):
+        outcome = "the nodes that read them stay FP32" if fp16 else "an FP16 build would make them infinite"
+        yield f"Some constants are too large for FP16, so {outcome}: {listed(large)}."
+    if network.flaws:
+        yield f"The source is not valid ONNX (model-invalid): {network.flaws[0]}. The written model is."
+
+
+def _beyond_fp16(network: Network) -> list[str]:
+    floats = ((name, values) for name, values in network.constants.items() if values.dtype.kind == "f" and values.size)
+    return [name for name, values in floats if FP16_MAX < max(values.max(), -values.min()) < np.inf]

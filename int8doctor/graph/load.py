@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, numpy_helper
 
@@ -15,10 +16,11 @@ from int8doctor.errors import InputError
 from int8doctor.files import open_input
 from int8doctor.graph import ops
 from int8doctor.graph.network import Array, Network, Node, defined_names, subgraphs
+from int8doctor.graph.validity import flaws_of
 from int8doctor.records.samples import InputSpec
 
 _OLDEST_OPSET = 7
-_OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
+OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 _FEWEST_INPUTS = {
     **dict.fromkeys(ops.INT8_WEIGHTLESS, 1),
     **dict.fromkeys([*ops.WEIGHTED, "QuantizeLinear", "DequantizeLinear"], 2),
@@ -37,18 +39,22 @@ def load_network(path: Path) -> Network:
     model = _parse(path)
     graph = model.graph
     nodes: list[Node] = []
-    constants = {tensor.name: _array(tensor, path) for tensor in graph.initializer}
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
     for original in graph.node:
         if original.op_type == "Constant" and original.attribute and original.attribute[0].name == "value":
-            constants[original.output[0]] = _array(original.attribute[0].t, path)
+            tensors[original.output[0]] = original.attribute[0].t
         elif any(original.output):
             nodes.append(Node.of(_widened(original, path)))
+    constants = {name: _array(tensor, path) for name, tensor in tensors.items()}
+    halves = (name for name, tensor in tensors.items() if tensor.data_type == TensorProto.FLOAT16)
+    infinite = frozenset(name for name in halves if np.isinf(constants[name]).any())
     inputs = tuple(_input_spec(value, path) for value in graph.input if value.name not in constants)
     outputs = tuple(dict.fromkeys(value.name for value in graph.output))
     ordered = _in_order(nodes, {*constants, *(spec.name for spec in inputs)}, outputs, path)
     graphs = [graph, *(body for node in nodes for body in subgraphs(node.proto))]
     names = frozenset().union(*(defined_names(g) | {node.name for node in g.node} for g in graphs))
-    return Network(ordered, constants, inputs, outputs, _shell(model, constants), names).pruned()
+    shell = _shell(model, constants)
+    return Network(ordered, constants, inputs, outputs, shell, names, infinite, flaws_of(model)).pruned()
 
 
 def _parse(path: Path) -> onnx.ModelProto:
@@ -103,7 +109,7 @@ def _array(tensor: TensorProto, path: Path) -> Array:
         raise InputError(
             f"the weights `{tensor.name}` of {path.name} are truncated or damaged; copy or export them again"
         ) from error
-    return values.astype(np.float32) if tensor.data_type in _OTHER_FLOATS else values
+    return values.astype(np.float32) if tensor.data_type in OTHER_FLOATS else values
 
 
 def _mapped(tensor: TensorProto, path: Path) -> Array:
@@ -117,10 +123,13 @@ def _mapped(tensor: TensorProto, path: Path) -> Array:
             f"the weights `{tensor.name}` lie outside the model's folder, at `{location}`; "
             "save the model with its weights beside it"
         )
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+    element = ir.DataType(tensor.data_type)
+    size = math.ceil(math.prod(tensor.dims) * element.itemsize)
     with open_input(file, "external weights file") as stream:
-        flat = np.memmap(stream, dtype, "r", int(entries.get("offset", 0)), (math.prod(tensor.dims),))
-    return np.asarray(flat).reshape(tuple(tensor.dims))
+        stored = np.asarray(np.memmap(stream, np.uint8, "r", int(entries.get("offset", 0)), (size,)))
+    if element.itemsize < 1:
+        return ir.PackedTensor(stored, element, shape=ir.Shape(tensor.dims)).numpy()
+    return stored.view(element.numpy()).reshape(tuple(tensor.dims))
 
 
 def _widened(original: onnx.NodeProto, path: Path) -> onnx.NodeProto:
@@ -131,14 +140,14 @@ def _widened(original: onnx.NodeProto, path: Path) -> onnx.NodeProto:
     tensors = [tensor for body in bodies for tensor in body.initializer]
     for node in (copy, *(inner for body in bodies for inner in body.node)):
         for attribute in node.attribute:
-            if attribute.name in ("to", "dtype") and attribute.i in _OTHER_FLOATS:
+            if attribute.name in ("to", "dtype") and attribute.i in OTHER_FLOATS:
                 attribute.i = TensorProto.FLOAT
             if attribute.type == onnx.AttributeProto.TENSOR:
                 tensors.append(attribute.t)
     for tensor in tensors:
         tensor.CopyFrom(numpy_helper.from_array(_array(tensor, path), tensor.name))
     for value in (value for body in bodies for value in (*body.input, *body.output, *body.value_info)):
-        if value.type.tensor_type.elem_type in _OTHER_FLOATS:
+        if value.type.tensor_type.elem_type in OTHER_FLOATS:
             value.type.tensor_type.elem_type = TensorProto.FLOAT
     if not copy.domain and len(copy.input) < _FEWEST_INPUTS.get(copy.op_type, 0):
         raise InputError(f"the {copy.op_type} `{copy.name}` of {path.name} lacks an input; export the model again")
@@ -149,7 +158,7 @@ def _input_spec(value: onnx.ValueInfoProto, path: Path) -> InputSpec:
     tensor = value.type.tensor_type
     if tensor.elem_type in (TensorProto.UNDEFINED, TensorProto.STRING):
         raise InputError(f"the input `{value.name}` of {path.name} is not a numeric tensor, as TensorRT needs")
-    element = TensorProto.FLOAT if tensor.elem_type in _OTHER_FLOATS else tensor.elem_type
+    element = TensorProto.FLOAT if tensor.elem_type in OTHER_FLOATS else tensor.elem_type
     shape = tuple(axis.dim_value if axis.dim_value > 0 else None for axis in tensor.shape.dim)
     dtype = onnx.helper.tensor_dtype_to_np_dtype(element).name
     return InputSpec(value.name, dtype, shape if tensor.HasField("shape") else None)

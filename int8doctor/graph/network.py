@@ -83,6 +83,10 @@ class Network:
     """The file's opsets, metadata, inputs and outputs, without nodes or weights."""
     file_names: frozenset[str]
     """Every tensor and node name in the file, including those that loading folded away."""
+    infinite_in_fp16: frozenset[str] = frozenset()
+    """The constants that the file stores as FP16 and that hold an infinity, as one that overflowed does."""
+    flaws: tuple[str, ...] = ()
+    """Why the file is not valid ONNX."""
 
     @property
     def opset(self) -> int:

@@ -9,16 +9,18 @@ import onnx_ir as ir
 
 from int8doctor.errors import InputError
 from int8doctor.graph.assemble import assemble_whole
+from int8doctor.graph.load import OTHER_FLOATS
 from int8doctor.graph.network import Network, fresh_name, output_axis
+from int8doctor.graph.validity import PLUGIN_DOMAIN, is_plugin_in_onnx_domain
 from int8doctor.quant.candidate import Candidate
-from int8doctor.quant.formats import INT8
 from int8doctor.quant.formats.nodes import NodeWriter
 from int8doctor.quant.plan import NETWORK_OUTPUT, Plan, Rounding
 from int8doctor.quant.retype import retype
 from int8doctor.quant.weights import RoundedWeights
 
 _FP16_SCALE_OPSET = 19
-_UNCONVERTED_DOMAIN = "int8doctor.plugin"
+_LEAST_IR_VERSION = 4
+"""Before it, every initializer had to be an input too."""
 _LARGEST_SINGLE_FILE = 1800 << 20
 
 
@@ -28,11 +30,11 @@ def to_model(candidate: Candidate, fp16_except: Collection[str] | None = None) -
 
 
 def to_qdq(network: Network, plan: Plan, fp16_except: Collection[str] | None = None) -> ir.Model:
-    opsets = [format.opset for format in plan.formats_used]
+    opsets = [network.opset, *(format.opset for format in plan.formats_used)]
     for rounding in plan.roundings:
         producer = network.producer.get(rounding.tensor)
         opsets.append(rounding.quantizer.format.opset_behind(producer.op if producer else None))
-    model = _float_model(network, max([INT8.opset if fp16_except is None else _FP16_SCALE_OPSET, *opsets]))
+    model = _float_model(network, max(opsets if fp16_except is None else [*opsets, _FP16_SCALE_OPSET]))
     editor = _Editor(model.graph, network, for_fp16=fp16_except is not None)
     for rounding in plan.roundings:
         editor.round_activation(rounding)
@@ -54,21 +56,27 @@ def _float_model(network: Network, least_opset: int) -> ir.Model:
     shell = onnx.ModelProto()
     shell.CopyFrom(network.shell)
     for value in (*shell.graph.input, *shell.graph.output):
-        if value.type.tensor_type.elem_type in (onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE):
+        if value.type.tensor_type.elem_type in OTHER_FLOATS:
             value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
     assembly = assemble_whole(network, shell.graph.input)
     proto = assembly.model
     del proto.graph.output[:]
     proto.graph.output.extend(shell.graph.output)
     proto.graph.name = shell.graph.name
+    for node, source in zip(proto.graph.node, network.nodes, strict=True):
+        node.name = network.layer_names[source]
+        # ONNX's tools stop at an unknown operator in their own domain. TensorRT finds a plugin in any.
+        if is_plugin_in_onnx_domain(node):
+            node.domain = PLUGIN_DOMAIN
+    if {node.domain for node in proto.graph.node} - {entry.domain for entry in proto.opset_import}:
+        proto.opset_import.append(onnx.helper.make_opsetid(PLUGIN_DOMAIN, 1))
     if network.opset < least_opset:
         proto = _upgraded(proto, network.opset, least_opset)
     shell.ClearField("graph")
     shell.ClearField("opset_import")
     proto.MergeFrom(shell)
-    proto.ir_version = max(
-        shell.ir_version, onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", least_opset)])
-    )
+    needed = onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
+    proto.ir_version = max(shell.ir_version, needed, _LEAST_IR_VERSION)
     del proto.graph.value_info[:]
     model = ir.from_proto(proto)
     for name, values in assembly.weights.items():
@@ -77,12 +85,7 @@ def _float_model(network: Network, least_opset: int) -> ir.Model:
 
 
 def _upgraded(proto: onnx.ModelProto, opset: int, wanted: int) -> onnx.ModelProto:
-    # The converter stops at an unknown operator in ONNX's own domain, where TensorRT's plugins often sit.
-    for node in proto.graph.node:
-        if not node.domain and not onnx.defs.has(node.op_type):
-            node.domain = _UNCONVERTED_DOMAIN
     opsets = [(entry.domain, entry.version if entry.domain else wanted) for entry in proto.opset_import]
-    proto.opset_import.append(onnx.helper.make_opsetid(_UNCONVERTED_DOMAIN, 1))
     try:
         proto = onnx.version_converter.convert_version(proto, wanted)
     except Exception as error:  # it raises several unrelated types
@@ -90,9 +93,6 @@ def _upgraded(proto: onnx.ModelProto, opset: int, wanted: int) -> onnx.ModelProt
             f"Q/DQ needs opset {wanted}, and this model cannot be raised from {opset} "
             f"({str(error).rpartition(': ')[2]}); export it again with opset {wanted} or later"
         ) from error
-    for node in proto.graph.node:
-        if node.domain == _UNCONVERTED_DOMAIN:
-            node.domain = ""
     del proto.opset_import[:]
     proto.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in opsets)
     return proto
@@ -102,7 +102,7 @@ class _Editor:
     def __init__(self, graph: ir.Graph, network: Network, for_fp16: bool) -> None:
         self._graph, self._network, self._for_fp16 = graph, network, for_fp16
         self._values = ir.convenience.create_value_mapping(graph)
-        self.taken = {*self._values, *network.file_names}
+        self.taken = {*self._values, *network.file_names, *network.layer_names.values()}
         self._rounded_weights: dict[tuple[str, RoundedWeights | int], ir.Value] = {}
         self._rounded_outputs: dict[ir.Value, ir.Value] = {}
 
@@ -134,7 +134,7 @@ class _Editor:
             if rounded := self._rounded_outputs.get(value):
                 name, rounded.type, rounded.shape = value.name, value.type, value.shape
                 value.name = fresh_name(f"{name}_unrounded", self.taken)
-                value.type = None
+                value.type = value.shape = None
                 rounded.name = name
                 self._graph.outputs[index] = rounded
 

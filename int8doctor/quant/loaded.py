@@ -4,8 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
 from int8doctor.config import Settings
 from int8doctor.data.declared import declared_shapes
 from int8doctor.errors import InputError
@@ -18,6 +16,7 @@ from int8doctor.quant import facts
 from int8doctor.quant.candidate import Candidate
 from int8doctor.quant.engine_plan import follow_engine
 from int8doctor.quant.lift import lift, table_of
+from int8doctor.quant.lift_weights import with_float_weights
 from int8doctor.quant.placement import place
 from int8doctor.quant.plan import Plan
 from int8doctor.quant.qdq_problems import is_quantized, qdq_problems
@@ -98,6 +97,7 @@ class LoadedModel:
             foreign_entries=self.foreign_entries,
             scales_are_foreign=self.scales_are_foreign,
             qdq_problems=self.qdq_problems,
+            flaws=network.flaws,
         )
 
 
@@ -126,21 +126,6 @@ def _quantized_subject(quantized: Network, settings: Settings) -> LoadedModel:
         reference = fold_weights(load_network(settings.reference))
         if is_quantized(reference):
             raise InputError(f"the reference {settings.reference.name} is quantized too; give the float model")
-        network = _with_float_weights(network, plan, reference)
+        network = with_float_weights(network, plan, reference)
     table = table_of(plan) if plan.roundings else None
     return LoadedModel(lay_out(network, plan.by_tensor), plan, table, True, qdq_problems(quantized), reference)
-
-
-def _with_float_weights(network: Network, plan: Plan, reference: Network) -> Network:
-    """Take the unrounded weights from the reference wherever it plainly holds the same layer."""
-    by_name = {node.proto.name: node for node in reference.nodes if node.proto.name}
-    constants = dict(network.constants)
-    for node in network.nodes:
-        twin = by_name.get(node.proto.name) or reference.producer.get(node.id)
-        rounded, exact = plan.weights.get(node.id), reference.weights(twin) if twin else None
-        if rounded is None or exact is None or exact.shape != rounded.shape:
-            continue
-        # Further apart than a rounding step, the weights were folded or retrained.
-        if np.abs(exact - rounded).max() <= np.abs(rounded).max() / 32:
-            constants[node.inputs[1]] = exact
-    return replace(network, constants=constants)

@@ -93,11 +93,11 @@ class Plan:
         return self.weight_rounding(network, node).values(network.constants[node.inputs[1]])
 
     def format_shares(self, layers: Collection[FusedLayer]) -> dict[str, float]:
-        """By format name or "float", the share of the multiply-accumulates, largest first."""
+        """By format name or "float", the share of the multiply-accumulates, attention's among them, largest first."""
         work: Counter[str] = Counter()
         for layer in layers:
             format = self.formats.get(layer.head.id)
-            work[format.name if format else FLOAT] += layer.macs
+            work[format.name if format else FLOAT] += layer.work
         return {name: macs / work.total() for name, macs in work.most_common() if macs}
 
     def int8_share(self, layers: Collection[FusedLayer]) -> float:

@@ -129,7 +129,7 @@ class _Caster:
         value.name = fresh_name(f"{name}_{actual.name.lower()}", self._taken)
         node = self._cast_node(value, dtype, name)
         self._graph.append(node)
-        node.outputs[0].dtype, node.outputs[0].shape = dtype, value.shape
+        node.outputs[0].dtype, node.outputs[0].shape, value.shape = dtype, value.shape, None
         return node.outputs[0]
 
     def _cast_node(self, value: ir.Value, dtype: DataType, name: str) -> ir.Node:

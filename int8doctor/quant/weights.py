@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from int8doctor.graph.network import Array, Node
 from int8doctor.quant.formats import Format, Scaling
 
@@ -42,13 +40,9 @@ class RoundedWeights:
 
     def values(self, weights: Array) -> Array:
         """What the layer multiplies by, in place of the network's `weights`."""
-        codes = self.codes_for(weights)
-        return self.format.decode(codes, self.scaling) if self.scaling else codes
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return np.asarray(self).shape
-
-    def __array__(self) -> Array:
-        assert self.codes is not None
-        return self.values(self.codes)
+        if self.codes is not None:
+            return self.format.decode(self.codes, self.scaling) if self.scaling else self.codes
+        steps = self.steps(weights.shape)
+        rounded = self.format.snap(weights / steps)
+        rounded *= steps
+        return rounded

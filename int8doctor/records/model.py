@@ -60,6 +60,8 @@ class ModelFacts(Struct, frozen=True, kw_only=True):
     scales_are_foreign: bool = False
     """So few names agree that the scale file is another model's."""
     qdq_problems: tuple[QdqProblem, ...] = ()
+    flaws: tuple[str, ...] = ()
+    """Why the file is not valid ONNX."""
 
     def is_rounded(self, tensor: str) -> bool:
         return tensor in self.tensors and self.tensors[tensor].rounded

@@ -4,9 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from int8doctor.records.comparison import OutputScore
+from int8doctor.records.comparison import OutputScore, WorstSample
 from int8doctor.records.compiled import Compiled
-from int8doctor.records.report import SCHEMA_VERSION, Provenance, Verdict
+from int8doctor.records.report import SCHEMA_VERSION, Gain, Provenance, Verdict
 
 
 class RangeChange(Struct, frozen=True):
@@ -57,6 +57,10 @@ class TradeOff(Struct, frozen=True):
     int8_share: float
     float_layers: int
     chosen: bool = False
+    reason: str = ""
+    """Why it was not chosen."""
+    quantized_share: float | None = None
+    """Of the work, in any low-precision format."""
 
 
 class FixReport(Struct, frozen=True, kw_only=True):
@@ -68,8 +72,11 @@ class FixReport(Struct, frozen=True, kw_only=True):
     summary: str
     metric: str
     goal: float
+    output: str = ""
+    """The one that `metric`, `goal` and the trade-off are of, since it has the least room."""
     choice_samples: int
     held_out_samples: int
+    held_out: Literal["every-fourth-batch", "validation"] = "every-fourth-batch"
     before: tuple[OutputScore, ...]
     """Simulated on the held-out samples, like `after`. Empty when there were no scales to start from."""
     after: tuple[OutputScore, ...]
@@ -77,7 +84,15 @@ class FixReport(Struct, frozen=True, kw_only=True):
     """Measured on a TensorRT engine, with --backend tensorrt."""
     int8_share_before: float
     int8_share: float
+    formats: dict[str, float] = {}
+    """By format, or "float", its share of the work."""
     ranges: tuple[RangeChange, ...]
+    weight_changes: tuple[str, ...] = ()
+    """What --change-weights did, a sentence each."""
+    weights_gain: Gain | None = None
+    """Without --change-weights: the score with no layer moved to float, and the same with channels rescaled."""
+    worst_samples: tuple[WorstSample, ...] = ()
+    """Among the held-out ones, after the repair."""
     fallback: Fallback
     minimal: bool
     """Returning each chosen layer to INT8 was tried, and missed the goal. Weightless layers may follow them."""

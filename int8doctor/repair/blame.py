@@ -1,8 +1,8 @@
 """How much of a trial's harm each rounded tensor and each layer's weights make."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 
-from int8doctor.diagnose.probes import layers_of, measure_errors, own_part, screened
 from int8doctor.graph.fusion import FusedLayer
 from int8doctor.quant.float_layers import int8_readers
 from int8doctor.repair.fallback_search import NoiseSource
@@ -10,32 +10,80 @@ from int8doctor.repair.range_sets import families
 from int8doctor.repair.search import Search
 from int8doctor.repair.trial import Trial
 
+_FIRST_GROUPS = 12
+_BRANCHES = 4
+_WORTH_SPLITTING = 0.04
+"""Of the whole harm. No member of a quieter group could change what the search does."""
+_MOST_SPLIT = 6
 
-def _worth_measuring(trial: Trial, search: Search) -> list[FusedLayer]:
-    candidate = trial.candidate
-    layers = layers_of(search.evaluator.reference.comparable(candidate), candidate.plan)
-    return screened(layers, candidate.plan, measure_errors(search.evaluator, candidate, search.batches[:2]))
+Group = tuple[str, ...]
+
+
+def apportioned(
+    names: Sequence[str], measure: Callable[[list[Group]], list[float]], groups: int, whole: float = 0
+) -> dict[str, float]:
+    """Each name's harm, by group testing: noises add up, so only the loud groups are split and measured again.
+
+    The members of a group that was left whole get equal parts of it.
+    """
+    harms: dict[Group, float] = {}
+    new = _split(tuple(names), groups)
+    while new:
+        harms |= zip(new, measure(new), strict=True)
+        loud = _WORTH_SPLITTING * max(whole, sum(harms.values()))
+        worth = [group for group in new if len(group) > 1 and harms[group] > loud]
+        worth = sorted(worth, key=harms.__getitem__, reverse=True)[:_MOST_SPLIT]
+        new = [part for group in worth for part in _split(group, _BRANCHES)]
+        harms = {group: harm for group, harm in harms.items() if group not in worth}
+    return {name: harm / len(group) for group, harm in harms.items() for name in group}
+
+
+def _split(names: Group, parts: int) -> list[Group]:
+    edges = [len(names) * index // parts for index in range(parts + 1)]
+    return [names[start:end] for start, end in pairwise(edges) if end > start]
+
+
+def _first_groups(search: Search, fewest: int) -> int:
+    """So many for a small model that each member is measured alone."""
+    return search.evaluator.affordable(fewest, 1000)
 
 
 def tensor_harms(trial: Trial, search: Search, related: Mapping[str, Sequence[str]]) -> dict[str, float]:
     """For the first tensor of each family."""
-    plan = trial.candidate.plan
-    layers = _worth_measuring(trial, search)
-    leaders = [name for layer in layers for name in own_part(plan, layer).by_tensor if name in related]
-    plans = [plan.only(related[name]) for name in leaders]
-    harms = search.impacts(trial.candidate, plans, search.some_batches(4, 8), "Weighing ranges")
-    return dict(zip(leaders, harms, strict=True))
+    candidate, batches = trial.candidate, search.some_batches(3, 8)
+
+    def measure(groups: list[Group]) -> list[float]:
+        plans = [candidate.plan.only(member for name in group for member in related[name]) for group in groups]
+        return search.impacts(candidate, plans, batches, "Weighing ranges")
+
+    compared = set(search.evaluator.reference.comparable(candidate).boundaries())
+    return apportioned([name for name in related if name in compared], measure, _first_groups(search, _FIRST_GROUPS))
 
 
-def noise_sources(trial: Trial, search: Search) -> list[NoiseSource[FusedLayer]]:
+def weight_harms(trial: Trial, search: Search, others: float = 0) -> dict[str, float]:
+    """By node id. `others` is the harm that is known to come from elsewhere."""
+    candidate, batches = trial.candidate, search.some_batches(2, 8)
+
+    def measure(groups: list[Group]) -> list[float]:
+        plans = [candidate.plan.only(weights=group) for group in groups]
+        return search.impacts(candidate, plans, batches, "Weighing weights")
+
+    heads = (layer.head.id for layer in search.evaluator.reference.comparable(candidate).layers)
+    weighted = [head for head in heads if head in candidate.plan.weights]
+    return apportioned(weighted, measure, _first_groups(search, _BRANCHES), others)
+
+
+def tensor_sources(trial: Trial, search: Search) -> list[NoiseSource[FusedLayer]]:
     layout, plan = trial.candidate.layout, trial.candidate.plan
     related, readers = families(layout, plan, trial.attempt.ranges), int8_readers(layout, plan)
-    sources = [
+    return [
         NoiseSource(frozenset().union(*(readers[member] for member in related[name])), harm)
         for name, harm in tensor_harms(trial, search, related).items()
     ]
-    measured = {layer.head.id for layer in _worth_measuring(trial, search) if layer.nodes}
-    weighted = [layer for layer in layout.layers if layer.head.id in measured and layer.head.id in plan.weights]
-    plans = [plan.only(weights=[layer.head.id]) for layer in weighted]
-    harms = search.impacts(trial.candidate, plans, search.some_batches(2, 8), "Weighing weights")
-    return [*sources, *(NoiseSource(frozenset([layer]), harm) for layer, harm in zip(weighted, harms, strict=True))]
+
+
+def noise_sources(trial: Trial, search: Search) -> list[NoiseSource[FusedLayer]]:
+    sources = tensor_sources(trial, search)
+    harms = weight_harms(trial, search, sum(source.noise for source in sources))
+    layers = (layer for layer in trial.candidate.layout.layers if layer.head.id in harms)
+    return [*sources, *(NoiseSource(frozenset([layer]), harms[layer.head.id]) for layer in layers)]

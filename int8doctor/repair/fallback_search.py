@@ -1,10 +1,16 @@
-"""Finding the cheapest set of layers to leave in float. It knows layers only by their share of the work."""
+"""Finding the cheapest set of layers to leave in float. It knows layers only by their work and price."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
 Layer = TypeVar("Layer", bound=Hashable)
+Price = Callable[[frozenset[Layer]], float]
+
+_LEAST_PRICE = 0.0005
+"""For each layer, since even one that costs nothing is one more to pin."""
+_SHORTLIST = 8
+"""Pricing a set takes a walk over the network, so only the most promising additions are priced."""
 
 
 @dataclass(frozen=True)
@@ -16,10 +22,10 @@ class NoiseSource(Generic[Layer]):
 
 
 @dataclass(frozen=True)
-class Search(Generic[Layer]):
+class Found(Generic[Layer]):
     chosen: frozenset[Layer]
     stopped: Literal["minimal", "out-of-trials", "out-of-reach"]
-    """It is minimal when each single member was dropped, and that missed the goal."""
+    """It is minimal when dropping each single member missed the goal, or would have cost more."""
     trace: dict[frozenset[Layer], float]
     """The overshoot of each set that was tried, in order."""
 
@@ -27,12 +33,16 @@ class Search(Generic[Layer]):
 def search_fallback(
     sources: Sequence[NoiseSource[Layer]],
     shares: Mapping[Layer, float],
-    switch_cost: float,
+    price: Price[Layer],
     budget: float,
     overshoot: Callable[[frozenset[Layer]], float],
     pruning_trials: int,
-) -> Search[Layer]:
-    """`overshoot` is a set's noise over the noise allowed. Out of reach, the best set tried is chosen."""
+) -> Found[Layer]:
+    """`overshoot` is a set's noise over the noise allowed. Out of reach, the best set tried is chosen.
+
+    `shares` of the work add up, and may not pass `budget`. Prices need not add up: a stretch of layers
+    converts its tensors once, and scattered ones do so each.
+    """
     trace: dict[frozenset[Layer], float] = {frozenset(): overshoot(frozenset())}
 
     def meets_goal(layers: frozenset[Layer]) -> bool:
@@ -40,43 +50,53 @@ def search_fallback(
             trace[layers] = overshoot(layers)
         return trace[layers] <= 1
 
-    growing = list(_growing_sets(sources, shares, switch_cost, budget))
+    growing = list(_growing_sets(sources, shares, price, budget))
     likely = sum(noise_left * trace[frozenset()] > 1 for _, noise_left in growing)
     chosen = _first_to_meet([layers for layers, _ in growing], likely, meets_goal)
     if chosen is None:
-        return Search(min(trace, key=trace.__getitem__), "out-of-reach", trace)
+        return Found(min(trace, key=trace.__getitem__), "out-of-reach", trace)
+
+    def could_go(layer: Layer, chosen: frozenset[Layer]) -> bool:
+        rest = chosen - {layer}
+        return layer in chosen and trace.get(rest, 0) <= 1 and price(rest) <= price(chosen)
 
     limit = len(trace) + pruning_trials
     # `shares` lists layers in a fixed order, which settles ties.
     dearest_first = sorted(shares, key=shares.__getitem__, reverse=True)
-    while untried := [layer for layer in dearest_first if layer in chosen and trace.get(chosen - {layer}, 0) <= 1]:
+    while untried := [layer for layer in dearest_first if could_go(layer, chosen)]:
         if len(trace) >= limit:
-            return Search(chosen, "out-of-trials", trace)
+            return Found(chosen, "out-of-trials", trace)
         if meets_goal(chosen - {untried[0]}):
             chosen -= {untried[0]}
         # What could not go from a larger set is unlikely to go from this one, so it waits.
         dearest_first.append(dearest_first.pop(dearest_first.index(untried[0])))
-    return Search(chosen, "minimal", trace)
+    return Found(chosen, "minimal", trace)
 
 
 def _growing_sets(
-    sources: Sequence[NoiseSource[Layer]], shares: Mapping[Layer, float], switch_cost: float, budget: float
+    sources: Sequence[NoiseSource[Layer]], shares: Mapping[Layer, float], price: Price[Layer], budget: float
 ) -> Iterator[tuple[frozenset[Layer], float]]:
-    """Each set adds the layers that remove the most noise for their cost, and comes with the noise left."""
+    """Each set adds the layers that remove the most noise for their price, and comes with the noise left."""
     chosen: frozenset[Layer] = frozenset()
-    remaining = list(sources)
+    remaining = [source for source in sources if source.layers]
     total = sum(source.noise for source in sources) or 1
 
     def work(layers: frozenset[Layer]) -> float:
         return sum(sorted(shares[layer] for layer in layers))
 
-    def worth(source: NoiseSource[Layer]) -> float:
-        added = source.layers - chosen
-        removed = sum(other.noise for other in remaining if other.layers - chosen <= added)
-        return removed / (work(added) + switch_cost * len(added))
+    def removed(added: frozenset[Layer]) -> float:
+        grown = chosen | added
+        return sum(other.noise for other in remaining if other.layers <= grown)
 
-    while affordable := [source for source in remaining if work(chosen | source.layers) <= budget]:
-        chosen |= max(affordable, key=worth).layers
+    def promise(added: frozenset[Layer]) -> float:
+        return removed(added) / (work(added) + _LEAST_PRICE * len(added))
+
+    def worth(added: frozenset[Layer]) -> float:
+        return removed(added) / (max(price(chosen | added) - price(chosen), 0) + _LEAST_PRICE * len(added))
+
+    while additions := [s.layers - chosen for s in remaining if work(chosen | s.layers) <= budget]:
+        ranked = (sorted(dict.fromkeys(additions), key=key, reverse=True) for key in (promise, removed))
+        chosen |= max((added for order in ranked for added in order[:_SHORTLIST]), key=worth)
         remaining = [source for source in remaining if not source.layers <= chosen]
         yield chosen, sum(source.noise for source in remaining) / total
 

@@ -1,76 +1,111 @@
 """What `fix` must reach, and whether a trial reaches it by more than luck."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from int8doctor.errors import InputError
 from int8doctor.graph.network import Array
-from int8doctor.metrics.scorer import Scorer
+from int8doctor.metrics.metric import Metric
+from int8doctor.records.comparison import OutputScore
+from int8doctor.repair.limits import AccuracyLimit, Limit, flaw
 from int8doctor.repair.trial import Key, Outcome
 
 _DEFAULT_LEAST_SHARE = 0.5
-_LEAST_SLACK = 0.02
+_MOST_FOR_A_PROXY = 0.05
+"""The share of the work that may leave low precision for a score that can only warn."""
 _RESERVE = 0.05
 """The share of the allowed loss that is kept back for samples that the search has not seen."""
 _ALIKE = 4.0
 """Trials whose noise is within this factor of each other lose score at the same rate."""
+_FLAWED = 2.0
+"""The least overshoot of a trial that loses a class or an output, about whose noise nothing else tells."""
+_TINY = 1e-9
 
 
+@dataclass(frozen=True)
 class Goal:
-    def __init__(self, scorer: Scorer, starts: Iterable[Outcome], least_share: float | None) -> None:
-        """By default, a little under the best of the starts, and never under the task's threshold."""
-        self.is_explicit = bool(scorer.min_scores)
-        self.least_share = _DEFAULT_LEAST_SHARE if least_share is None else least_share
-        self._metrics = scorer.metrics
-        self.scores: dict[Key, float] = {}
-        for score in (score for trial in starts for score in trial.scores.values()):
-            if score.value is not None and score.interval:
-                slack = max(_LEAST_SLACK, (score.value - score.interval[0]) / 2)
-                near_best = 0 if self.is_explicit else round(score.value - slack, 3)
-                self.scores[score.key] = max(self.scores.get(score.key, 0), score.threshold, near_best)
-        if not self.scores:
-            raise InputError("the FP32 model finds nothing in these samples; give samples like those of deployment")
+    """`caution` counts standard errors that are added to a drop in accuracy, which few labels leave uncertain."""
 
-    def _loss(self, trial: Outcome, key: Key) -> float:
-        value = trial.scores[key].value
-        return 0.0 if value is None else 1 - value
+    limits: Sequence[Limit]
+    metrics: Sequence[Metric]
+    min_share: float | None
+    """Of the work, that must stay in low precision."""
 
-    def weakest(self, trial: Outcome) -> Key:
-        return max(self.scores, key=lambda key: self._loss(trial, key) + self.scores[key])
+    @property
+    def is_explicit(self) -> bool:
+        return any(limit.is_explicit for limit in self.limits)
 
-    def is_met(self, trial: Outcome) -> bool:
-        return all(self._loss(trial, key) <= 1 - goal + 1e-9 for key, goal in self.scores.items())
+    @property
+    def is_uncertain(self) -> bool:
+        return any(isinstance(limit, AccuracyLimit) for limit in self.limits)
 
-    def overshoot(self, trial: Outcome, others: Sequence[Outcome]) -> float:
+    def as_required(self) -> "Goal":
+        """No higher than `inspect` asks for."""
+        return replace(self, limits=[replace(limit, allowed=limit.required) for limit in self.limits])
+
+    def missed(self, outcome: Outcome, caution: float = 0) -> list[Limit]:
+        def misses(limit: Limit, score: OutputScore) -> bool:
+            return limit.loss(score) + caution * limit.standard_error(score) > limit.allowed + _TINY or bool(
+                flaw(score)
+            )
+
+        return [limit for limit in self.limits if misses(limit, outcome.scores[limit.key])]
+
+    def is_met(self, outcome: Outcome, caution: float = 0) -> bool:
+        return not self.missed(outcome, caution)
+
+    def only_warns(self, outcome: Outcome) -> bool:
+        """Whether all that it misses is the usual threshold of a proxy."""
+        missed = self.missed(outcome)
+        return bool(missed) and all(limit.only_warns(outcome.scores[limit.key]) for limit in missed)
+
+    def budget(self, outcome: Outcome) -> float:
+        """The share of the work that may still leave low precision."""
+        if self.min_share is not None:
+            return outcome.share - self.min_share
+        budget = outcome.share - _DEFAULT_LEAST_SHARE
+        return min(budget, _MOST_FOR_A_PROXY) if self.only_warns(outcome) else budget
+
+    def tightest(self, outcome: Outcome) -> Limit:
+        """The limit of which the outcome uses most; one that the user set, unless another is missed."""
+        limits = self.missed(outcome) or [limit for limit in self.limits if limit.is_explicit] or self.limits
+        return max(limits, key=lambda limit: limit.loss(outcome.scores[limit.key]) / (limit.allowed + _TINY))
+
+    def overshoot(self, outcome: Outcome, others: Sequence[Outcome], caution: float = 1) -> float:
         """How many times its allowance the trial's noise is. At most 1 meets the goal with a reserve.
 
         A score on few samples jitters, and a search that trusted it would keep its luckiest trial.
         Noise is steady, so the loss is also predicted from noise, at the rate of all trials like this one.
         """
         worst = 0.0
-        for key, goal in self.scores.items():
-            noise, power = self._noise(trial, key), self._power(key)
-            alike = [other for other in others if 1 / _ALIKE < self._noise(other, key) / noise < _ALIKE]
-            rate = sum(self._loss(other, key) for other in alike) / sum(self._noise(o, key) ** power for o in alike)
-            loss = max(rate * noise**power / (1 - _RESERVE), self._loss(trial, key))
-            worst = max(worst, (loss / (1 - goal + 1e-9)) ** (1 / power))
+        for limit in self.limits:
+            score, noise, power = outcome.scores[limit.key], self._noise(outcome, limit.key), self._power(limit)
+            alike = [other for other in others if 1 / _ALIKE < self._noise(other, limit.key) / noise < _ALIKE]
+            lost = sum(limit.loss(other.scores[limit.key]) for other in alike)
+            predicted = lost * noise**power / sum(self._noise(other, limit.key) ** power for other in alike)
+            loss = max(predicted / (1 - _RESERVE), limit.loss(score), 0) + caution * limit.standard_error(score)
+            worst = max(worst, (max(loss, 0) / (limit.allowed + _TINY)) ** (1 / power), _FLAWED if flaw(score) else 0)
         return worst
 
-    def _of(self, key: Key) -> list[int]:
-        return [index for index, metric in enumerate(self._metrics) if metric.key == key]
-
-    def _noise(self, trial: Outcome, key: Key) -> float:
-        return float(trial.noise[self._of(key)].max())
-
-    def _power(self, key: Key) -> float:
-        """A cosine falls with the noise's energy; decisions flip, and overlaps shrink, with its amplitude."""
-        return 0.5 if "IoU" in key[1] or self._metrics[self._of(key)[0]].counts_events else 1.0
-
-    def metric_weights(self, trial: Outcome) -> Array:
+    def metric_weights(self, outcome: Outcome) -> Array:
         """Weights that put the metrics' noises on one scale, by how much of its allowance each one uses."""
-        weights = np.zeros(len(self._metrics))
-        for key, goal in self.scores.items():
-            used = (self._loss(trial, key) + 0.001) / (1.001 - goal)
-            weights[self._of(key)] = used ** (1 / self._power(key)) / self._noise(trial, key)
+        weights = np.zeros(len(self.metrics))
+        for limit in self.limits:
+            used = (max(limit.loss(outcome.scores[limit.key]), 0) + 0.001) / (limit.allowed + 0.001)
+            weights[self._of(limit.key)] += used ** (1 / self._power(limit)) / self._noise(outcome, limit.key)
         return weights
+
+    def _of(self, key: Key) -> list[int]:
+        return [index for index, metric in enumerate(self.metrics) if metric.key == key]
+
+    def _noise(self, outcome: Outcome, key: Key) -> float:
+        return float(outcome.noise[self._of(key)].max())
+
+    def _power(self, limit: Limit) -> float:
+        """Decisions flip, and overlaps shrink, with the noise's amplitude; a cosine falls with its energy.
+
+        So does accuracy, because about as many flips are for the better.
+        """
+        flips = "IoU" in limit.key[1] or self.metrics[self._of(limit.key)[0]].counts_events
+        return 0.5 if flips and not isinstance(limit, AccuracyLimit) else 1.0

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from int8doctor.data.samples import Samples
+from int8doctor.errors import InputError
 from int8doctor.evaluate.evaluator import Evaluator
-from int8doctor.metrics.scorer import against_goal
+from int8doctor.metrics.scorer import Tally, against_goal
 from int8doctor.quant.candidate import Candidate
 from int8doctor.records.comparison import OutputScore
 from int8doctor.repair.goal import Goal
+from int8doctor.repair.limits import AccuracyLimit
 
 _EVERY = 4
 
@@ -16,19 +19,38 @@ _EVERY = 4
 class HoldOut:
     evaluator: Evaluator
     batches: Sequence[int]
+    is_validation: bool = False
+    """The user set them apart, so they alone give the verdict."""
 
     @property
     def count(self) -> int:
         return self.evaluator.reference.count(self.batches)
 
-    def scores(self, candidate: Candidate, goal: Goal) -> tuple[OutputScore, ...]:
-        tallies = self.evaluator.evaluate(candidate, self.batches, "Checking on held-out samples")
-        scores = self.evaluator.scorer.scores(tallies)
-        return tuple(against_goal(score, goal.scores.get(score.key, score.threshold)) for score in scores)
+    @property
+    def noun(self) -> str:
+        return "validation sample" if self.is_validation else "held-out sample"
+
+    def evaluate(self, candidate: Candidate) -> list[Tally]:
+        return self.evaluator.evaluate(candidate, self.batches, f"Checking on {self.noun}s")
+
+    def scores(self, tallies: Sequence[Tally], goal: Goal) -> tuple[OutputScore, ...]:
+        limits = {limit.key: limit for limit in goal.limits if not isinstance(limit, AccuracyLimit)}
+        return tuple(
+            against_goal(score, limits[score.key].goal(score)) if score.key in limits else score
+            for score in self.evaluator.scorer.scores(tallies)
+        )
+
+    def with_search(self, tallies: Sequence[Tally], searched: Sequence[Tally]) -> tuple[OutputScore, ...]:
+        """The scores on all samples that may count towards the verdict."""
+        return self.evaluator.scorer.scores([*tallies, *([] if self.is_validation else searched)])
 
 
-def hold_out(evaluator: Evaluator) -> tuple[list[int], HoldOut]:
-    """The batches to choose on, and the others."""
+def hold_out(evaluator: Evaluator, validation: Samples | None) -> tuple[list[int], HoldOut]:
+    """The batches to choose on, and the samples to check on."""
     total = len(evaluator.samples)
+    if validation is not None:
+        return list(range(total)), HoldOut(evaluator.on(validation), range(len(validation)), True)
+    if total < 2:
+        raise InputError("`fix` chooses on some samples and checks on others, so one batch is too few; give more")
     held = range(min(_EVERY, total) - 1, total, _EVERY)
     return [index for index in range(total) if index not in held], HoldOut(evaluator, held)

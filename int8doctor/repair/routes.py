@@ -1,19 +1,23 @@
 """Where the search starts for each format, and its steps in order of what they cost the user."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.evaluate.statistics import gather
+from int8doctor.quant.loaded import LoadedModel
+from int8doctor.records.scales import usable
 from int8doctor.repair.range_sets import GIVEN, range_sets
 from int8doctor.repair.search import Step
 from int8doctor.repair.steps.float_layers import float_layers
 from int8doctor.repair.steps.tune_ranges import tune_ranges
-from int8doctor.repair.trial import Attempt
+from int8doctor.repair.trial import Attempt, Choice, TieRanges
+from int8doctor.repair.steps.free_layers import free_layers
 
-_NAMES = {
-    GIVEN: "the given ranges, faults mended",
+AS_GIVEN = "the given scales"
+MENDED = "the given ranges, faults mended"
+_METHODS = {
     "entropy": "entropy ranges",
     "minmax": "min-max ranges",
     "percentile": "percentile ranges",
@@ -24,18 +28,54 @@ _NAMES = {
 @dataclass(frozen=True)
 class Route:
     starts: Iterable[tuple[str, Attempt]]
-    """By the name of its row in the report."""
+    """By the name of its row in the report. `AS_GIVEN` and `MENDED` are closest to what the user has."""
     steps: Sequence[Step]
-    familiar: str | None = None
-    """The start that is closest to what the user has, and so wins a near tie."""
+    """They cost no speed."""
+    last_resorts: Sequence[Step] = ()
+    """They give up speed."""
 
 
-def int8_route(evaluator: Evaluator, batches: Sequence[int], percentile: float) -> Route:
+@dataclass(frozen=True)
+class Permissions:
+    in_float: frozenset[str] = frozenset()
+    """The ids of the first nodes of the layers that the user keeps in float."""
+    change_weights: bool = False
+    percentile: float = 99.99
+    tie_ranges: TieRanges | None = None
+    """Given for DLA."""
+
+
+def int8_route(evaluator: Evaluator, batches: Sequence[int], allowed: Permissions) -> Route:
     reference, model = evaluator.reference, evaluator.reference.model
     distributions = gather(evaluator, batches, set(reference.layout.boundaries()))
     given = None if model.scales_are_foreign else model.table
-    sets = range_sets(model.layout, distributions, given, percentile, reference.count(batches))
-    blank = Attempt(reference.unquantized, {name: values.top for name, values in distributions.items()})
-    tuning = partial(tune_ranges, rivals=(sets["minmax"], sets["percentile"], sets["mse"]))
-    starts = [(_NAMES[name], blank.placed(ranges=ranges)) for name, ranges in sets.items()]
-    return Route(starts, (tuning, float_layers), _NAMES[GIVEN])
+    sets = range_sets(model.layout, distributions, given, allowed.percentile, reference.count(batches))
+    peaks = {name: values.top for name, values in distributions.items()}
+    blank = Attempt(reference.unquantized, peaks, in_float=allowed.in_float, tie_ranges=allowed.tie_ranges)
+    starts = list(_given_starts(model, blank.placed(ranges=sets[GIVEN]))) if given else []
+    starts += [(name, blank.placed(ranges=sets[method])) for method, name in _METHODS.items()]
+    tuning = partial(tune_ranges, distributions=distributions, percentile=allowed.percentile)
+    # No layer leaves INT8 unasked on DLA, or where the user would rather change weights.
+    unasked = [] if allowed.tie_ranges or allowed.change_weights else [free_layers]
+    return Route(starts, [tuning], [*unasked, float_layers])
+
+
+def _given_starts(model: LoadedModel, mended: Attempt) -> Iterator[tuple[str, Attempt]]:
+    """The scales as they are, if a build can take them so, and mended, if that is anything else."""
+    table = model.table
+    assert table
+    sizes = {name: size for name in mended.ranges if (size := table.range(name)) is not None}
+    given = replace(mended, ranges=mended.ranges | {name: Choice(size, GIVEN) for name, size in sizes.items()})
+    if model.quantized:
+        held = [node.id for layer in mended.held_layers for node in layer.nodes]
+        given = replace(given, candidate=mended.candidate.with_plan(model.plan.without(nodes=held)))
+        is_whole = not model.qdq_problems
+    else:
+        given = given.placed(ranges={name: given.ranges[name] for name in sizes})
+        is_whole = given.candidate.plan.int8 == mended.candidate.plan.int8
+    is_tied = not (mended.tie_ranges and mended.tie_ranges(model.layout.network, sizes))
+    if is_whole and is_tied and all(map(usable, sizes.values())):
+        yield AS_GIVEN, given
+        if not model.quantized and given.ranges == mended.ranges:
+            return
+    yield MENDED, mended

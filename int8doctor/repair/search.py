@@ -15,8 +15,8 @@ from int8doctor.repair.trials import Trials
 
 FREE = 0.005
 """A difference in cost, as a share of an engine's time, that is smaller than that between two builds."""
+_PLENTY_OF_ROOM = 0.25
 
-Cost = Callable[[Candidate], float]
 Step = Callable[[Trial, "Search"], Iterable[Trial]]
 """Given the best trial so far, it yields trials that may be better."""
 
@@ -24,8 +24,8 @@ Step = Callable[[Trial, "Search"], Iterable[Trial]]
 class Search:
     """What a step works with."""
 
-    def __init__(self, trials: Trials, goal: Goal, cost: Cost) -> None:
-        self.evaluator, self.batches, self.goal, self.cost = trials.evaluator, trials.batches, goal, cost
+    def __init__(self, trials: Trials, goal: Goal) -> None:
+        self.evaluator, self.batches, self.cost, self.goal = trials.evaluator, trials.batches, trials.cost, goal
         self._trials = trials
         self._weights: Array
         self._measured: WeakKeyDictionary[Layout, dict[tuple[Rounding, ...], tuple[int, Array]]] = WeakKeyDictionary()
@@ -48,12 +48,16 @@ class Search:
         check = self.batches[1::3]
         return [index for index in self.batches if index not in check], check or self.batches
 
-    def overshoot(self, trial: Trial) -> float:
-        return self.goal.overshoot(trial.outcome, self._trials.log)
+    def overshoot(self, trial: Trial, caution: float = 1) -> float:
+        return self.goal.overshoot(trial.outcome, self._trials.log, caution)
 
     def meets_goal(self, trial: Trial) -> bool:
         """By more than luck."""
         return self.overshoot(trial) <= 1
+
+    def has_plenty_of_room(self, trial: Trial) -> bool:
+        """So much that looking for a free gain is not worth its time."""
+        return self.overshoot(trial) < _PLENTY_OF_ROOM
 
     def harm(self, trial: Trial) -> float:
         """Noise at the outputs, which unlike a score is smooth enough to compare close trials by."""
@@ -72,19 +76,18 @@ class Search:
 
     def prefers(self, trial: Trial, rival: Trial) -> bool:
         """Meeting the goal comes first, then cost among those that meet it, then harm."""
-        ours, theirs = ((self.meets_goal(t), self.goal.is_met(t.outcome)) for t in (trial, rival))
+        ours, theirs = ((self.meets_goal(t), self.goal.is_met(t.outcome, caution=-1)) for t in (trial, rival))
         if ours != theirs:
             return ours > theirs
-        dearer = self.cost(trial.candidate) - self.cost(rival.candidate)
-        if any(ours) and abs(dearer) > FREE:
+        dearer = trial.outcome.cost - rival.outcome.cost
+        if self.meets_goal(trial) and abs(dearer) > FREE:
             return dearer < 0
         # A tie goes to a rewrite, since smaller mask constants change nothing until the build uses FP16.
         return (self.harm(trial), -len(trial.attempt.rewrites)) < (self.harm(rival), -len(rival.attempt.rewrites))
 
 
-def search(steps: Sequence[Step], goal: Goal, cost: Cost, start: Trial, trials: Trials) -> Trial:
-    context, best = Search(trials, goal, cost), start
-    del start  # a network that a step has replaced should be freed
+def search(steps: Sequence[Step], context: Search, best: Trial) -> Trial:
+    """`context` holds the goal and the cost."""
     for step in steps:
         context.focus_on(best)
         for trial in step(best, context):

@@ -1,16 +1,17 @@
 """What `fix` tries, and what comes of trying it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from int8doctor.graph.fusion import FusedLayer
 from int8doctor.graph.layout import Layout
-from int8doctor.graph.network import Array, Tensors
+from int8doctor.graph.network import Array, Network, Tensors
+from int8doctor.metrics.scorer import Tally
 from int8doctor.quant.candidate import Candidate
 from int8doctor.quant.float_layers import left_int8
 from int8doctor.quant.placement import place
-from int8doctor.quant.plan import Plan
+from int8doctor.quant.plan import FLOAT, Plan
 from int8doctor.records.comparison import OutputScore
 from int8doctor.records.scales import STEPS, ScaleTable
 
@@ -25,6 +26,9 @@ class Choice:
 
 
 Ranges = dict[str, Choice]
+TieRanges = Callable[[Network, Mapping[str, float]], Mapping[str, float]]
+"""Gives the ranges that must change, where the target needs several tensors to share one."""
+_TIED = "shared"
 
 
 def as_table(ranges: Ranges) -> ScaleTable:
@@ -47,6 +51,7 @@ class Attempt:
     notes: tuple[str, ...] = ()
     unfitted: Mapping[str, Tensors] = field(default_factory=dict)
     """By the id of a weighted node, the old values of the constants that were fitted to its rounding."""
+    tie_ranges: TieRanges | None = None
 
     @property
     def unheld_plan(self) -> Plan:
@@ -54,12 +59,28 @@ class Attempt:
         return place(self.candidate.layout, as_table(self.ranges))
 
     @property
+    def held_layers(self) -> list[FusedLayer]:
+        return [layer for layer in self.candidate.layout.layers if layer.head.id in self.in_float]
+
+    @property
     def float_layers(self) -> list[FusedLayer]:
         """Those that are held in float, and the weightless ones that follow them."""
-        layout = self.candidate.layout
-        if self.ranges:
-            return left_int8(layout, self.unheld_plan, self.candidate.plan)
-        return [layer for layer in layout.layers if layer.head.id in self.in_float]
+        if self.ranges and self.in_float:
+            return left_int8(self.candidate.layout, self.unheld_plan, self.candidate.plan)
+        return self.held_layers
+
+    @property
+    def formats(self) -> dict[str, float]:
+        """By format, its share of the work."""
+        return self.candidate.plan.format_shares(self.candidate.layout.layers)
+
+    @property
+    def share(self) -> float:
+        """Of the work, in low precision."""
+        return round(1 - self.formats.get(FLOAT, 0), 6)
+
+    def with_float(self, layers: Iterable[FusedLayer]) -> "Attempt":
+        return self.placed(in_float=self.in_float | {layer.head.id for layer in layers})
 
     def placed(
         self, layout: Layout | None = None, renamed: Mapping[str, str] | None = None, **changes: Any
@@ -69,6 +90,9 @@ class Attempt:
         kept = {} if layout else old.plan.weights
         layout = layout or old.layout
         changed = replace(self, **changes)
+        if self.tie_ranges:
+            tied = self.tie_ranges(layout.network, {name: choice.range for name, choice in changed.ranges.items()})
+            changed = replace(changed, ranges=changed.ranges | {n: Choice(size, _TIED) for n, size in tied.items()})
         in_float = [layer for layer in layout.layers if layer.head.id in changed.in_float]
         plan = place(layout, as_table(changed.ranges), in_float)
         plan = replace(plan, weights={node: kept.get(node, weights) for node, weights in plan.weights.items()})
@@ -96,13 +120,16 @@ class Outcome:
     """Over signal, for each metric."""
     share: float
     """Of the work, in low precision."""
+    int8_share: float
     float_layers: int
+    cost: float
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
     attempt: Attempt
     outcome: Outcome
+    tallies: Sequence[Tally] = ()
     minimal: bool = True
     """Returning each layer that a step moved was tried, and missed the goal."""
 

@@ -1,27 +1,40 @@
 """Scoring attempts on the samples that the search may see, and the log of doing so."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.evaluate.reference import spread
 from int8doctor.metrics.scorer import relative_noise
+from int8doctor.quant.plan import FLOAT
+from int8doctor.repair.costs import Cost
 from int8doctor.repair.trial import Attempt, Outcome, Trial
 
 _MOST_BATCHES = 96
 
 
+def trial_batches(choice: Sequence[int]) -> list[int]:
+    return [choice[index] for index in spread(len(choice), _MOST_BATCHES)]
+
+
+@dataclass(frozen=True)
 class Trials:
-    def __init__(self, evaluator: Evaluator, choice: Sequence[int]) -> None:
-        """Nothing here reads a batch outside `choice`."""
-        self.evaluator = evaluator
-        self.batches = [choice[index] for index in spread(len(choice), _MOST_BATCHES)]
-        self.log: list[Outcome] = []
+    evaluator: Evaluator
+    batches: list[int]
+    cost: Cost
+    log: list[Outcome] = field(default_factory=list)
 
     def score(self, step: str, attempt: Attempt) -> Trial:
-        tallies = self.evaluator.evaluate(attempt.candidate, self.batches, f"Trying {step}")
-        scores = {score.key: score for score in self.evaluator.scorer.scores(tallies)}
+        candidate = attempt.candidate
+        tallies = self.evaluator.evaluate(candidate, self.batches, f"Trying {step}")
         outcome = Outcome(
-            step, scores, relative_noise(tallies), attempt.candidate.int8_share, len(attempt.float_layers)
+            step=step,
+            scores={score.key: score for score in self.evaluator.scorer.scores(tallies)},
+            noise=relative_noise(tallies),
+            share=attempt.share,
+            int8_share=candidate.int8_share,
+            float_layers=len(attempt.float_layers),
+            cost=self.cost(candidate),
         )
         self.log.append(outcome)
-        return Trial(attempt, outcome)
+        return Trial(attempt, outcome, tallies)

@@ -1,31 +1,136 @@
 """Whether a repair is proven, and the sentence that says so."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from int8doctor.records.repair import Fallback, RangeChange
-from int8doctor.records.report import Verdict
+from int8doctor.records.comparison import OutputScore
+from int8doctor.records.report import Gain, Verdict
+from int8doctor.repair.hold_out import HoldOut
+from int8doctor.repair.limits import AccuracyLimit, Limit, flaw
 from int8doctor.repair.repairing import Repair
-from int8doctor.wording import counted, percent, score_text
+from int8doctor.wording import counted, score_text
+
+_FEWEST_HELD_OUT = 4
+"""With fewer, a 95% interval is over three times a sample's own spread, and so excludes nothing."""
+_MOST_SHORTFALL = 0.05
+"""Chance may put a few samples this far under a limit, as one miss in sixteen does. No more is excused."""
+_QAT = "quantization-aware training (QAT)"
 
 
-def judge(repair: Repair, changes: Sequence[RangeChange], fallback: Fallback) -> tuple[Verdict, str]:
-    outcome = repair.best.outcome
-    weakest = outcome.scores[repair.goal.weakest(outcome)]
-    goal = repair.goal.scores[weakest.key]
-    done = [f"{counted(len(changes), 'range')} changed"] if changes else []
-    done += [f"{counted(len(fallback.layers), 'layer')} in float"] if fallback.layers else []
-    steps = " and ".join(done) or "no change"
-    share = f"{percent(outcome.share)} of the work in INT8"
-    if repair.goal.is_met(outcome) and all(score.status != "fail" for score in repair.after):
-        doubtful = any(score.status == "doubtful" for score in repair.after)
-        held = "; the held-out samples fall a little short" if doubtful else ""
-        return "pass", f"{weakest.metric} meets the goal of {goal:g} with {steps}, and {share}{held}"
-    if (weakest.value or 0) >= goal:
-        return "fail", (
-            f"the goal of {goal:g} was met on the samples that the search used, but not on the held-out ones; "
-            "give more samples, or use quantization-aware training (QAT)"
+@dataclass(frozen=True)
+class Judgement:
+    repair: Repair
+    held_out: HoldOut
+    after: Sequence[OutputScore]
+    """On the held-out samples."""
+    overall: Sequence[OutputScore]
+    """On those and, unless they are the user's validation samples, on the search's too."""
+    weights_gain: Gain | None
+    done: str
+    """What was changed and how much work is in low precision, as the end of a sentence."""
+
+    def verdict(self) -> tuple[Verdict, str]:
+        if objection := next(self._objections(), None):
+            return "fail", objection
+        limit = self.repair.goal.tightest(self.repair.best.outcome)
+        score = self._searched(limit)
+        if limit.only_warns(score) and limit in self.repair.goal.missed(self.repair.best.outcome):
+            claim = f"{self._subject(limit)} is {self._value(limit, self._held(limit))}"
+            caveat = f"; that is under {limit.goal(score):g}, but only a proxy, so give --task, --decoder or --metric"
+            return "pass", f"{claim} {self.done}{caveat}"
+        already = "already " if self.repair.is_untouched else ""
+        return "pass", f"{self._subject(limit)} {already}meets {self._goal(limit)} {self.done}{self._doubts()}"
+
+    def _objections(self) -> Iterator[str]:
+        goal, outcome = self.repair.goal, self.repair.best.outcome
+        for text in filter(None, map(flaw, (*outcome.scores.values(), *self.after, *self.overall))):
+            yield f"{text} {self.done}; {self._advice}"
+        limits = [limit for limit in goal.limits if not limit.only_warns(self._searched(limit))]
+        failing = [limit for limit in limits if not self._holds(limit)]
+        for limit in goal.missed(outcome, caution=-1):
+            if limit in (failing if self.held_out.is_validation else limits):
+                yield self._out_of_reach(limit)
+        if self.held_out.count < _FEWEST_HELD_OUT:
+            needed = _FEWEST_HELD_OUT if self.held_out.is_validation else 4 * _FEWEST_HELD_OUT
+            tightest = goal.tightest(outcome)
+            yield (
+                f"{self._samples} cannot prove a repair: {self._subject(tightest)} is "
+                f"{self._value(tightest, self._held(tightest))} there {self.done}; give {needed} samples or more"
+            )
+        yield from self._unmeasured()
+        for limit in failing:
+            yield (
+                f"{self._subject(limit)} is {self._value(limit, self._held(limit))} on {self._samples}, which misses "
+                f"{self._goal(limit, self._held(limit))}, although it is {self._value(limit, self._searched(limit))} "
+                f"on those of the search; give more samples, or a stricter limit to aim at"
+            )
+
+    def _unmeasured(self) -> Iterator[str]:
+        scored = {score.name for score in self.after if score.value is not None}
+        for score in self.after:
+            if score.name not in scored:
+                yield (
+                    f"`{score.name}` was not checked, since FP32 gives nothing to score on {self._samples}; "
+                    f"give samples on which it does, or --task {score.name}=ignore"
+                )
+        for limit in self.repair.goal.limits:
+            # Labels that belong to other samples leave FP32 itself far less accurate.
+            if isinstance(limit, AccuracyLimit) and 2 * limit.lossless(self._held(limit)) <= limit.lossless(
+                self._searched(limit)
+            ):
+                yield (
+                    f"{self._subject(limit)} was not checked, since FP32 itself gets only "
+                    f"{score_text(limit.lossless(self._held(limit)))} on {self._samples}; see that --labels covers them"
+                )
+
+    def _holds(self, limit: Limit) -> bool:
+        held, loss = self._held(limit), limit.loss(self._held(limit))
+        if limit.least_loss(held) > limit.allowed or loss > limit.required + _MOST_SHORTFALL:
+            return False
+        if self.held_out.is_validation:
+            return loss <= limit.required or not limit.is_explicit
+        return limit.loss(next(score for score in self.overall if score.key == limit.key)) <= limit.required
+
+    def _out_of_reach(self, limit: Limit) -> str:
+        reached = self._value(limit, self._searched(limit))
+        return (
+            f"{self._goal(limit)} is out of reach: {self._subject(limit)} gets to {reached} on the samples of the "
+            f"search {self.done}; {self._advice}, or lower the goal or --min-int8-share"
         )
-    return "fail", (
-        f"the goal of {goal:g} is out of reach: {weakest.metric} gets to {score_text(weakest.value or 0)} with "
-        f"{steps}, and {share}; use quantization-aware training (QAT), or lower --min-score or --min-int8-share"
-    )
+
+    @property
+    def _advice(self) -> str:
+        return f"add --change-weights before you turn to {_QAT}" if self.weights_gain else f"use {_QAT}"
+
+    def _doubts(self) -> str:
+        short = [limit for limit in self.repair.goal.limits if limit.loss(self._held(limit)) > limit.allowed]
+        if not short:
+            return ""
+        limit = max(short, key=lambda limit: limit.loss(self._held(limit)) - limit.allowed)
+        why = "is only a proxy" if limit.only_warns(self._searched(limit)) else "is within their margin of error"
+        value = self._value(limit, self._held(limit))
+        return f"; on {self._samples}, {self._subject(limit)} is {value}, which {why}"
+
+    def _searched(self, limit: Limit) -> OutputScore:
+        return self.repair.best.outcome.scores[limit.key]
+
+    def _held(self, limit: Limit) -> OutputScore:
+        return next(score for score in self.after if score.key == limit.key)
+
+    def _subject(self, limit: Limit) -> str:
+        return f"{limit.name(self._searched(limit))} of `{limit.key[0]}`"
+
+    def _goal(self, limit: Limit, score: OutputScore | None = None) -> str:
+        if isinstance(limit, AccuracyLimit):
+            fp32 = f"FP32's {score_text(limit.lossless(score))}" if score else "FP32"
+            return f"the goal of staying within {limit.allowed:g} of {fp32}"
+        return f"the goal of {limit.goal(self._searched(limit)):g}"
+
+    @staticmethod
+    def _value(limit: Limit, score: OutputScore) -> str:
+        value = limit.value(score)
+        return "unknown" if value is None else score_text(value)
+
+    @property
+    def _samples(self) -> str:
+        return counted(self.held_out.count, self.held_out.noun)

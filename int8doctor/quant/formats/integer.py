@@ -24,7 +24,8 @@ class IntegerFormat(Format):
         return 1.0
 
     def snap(self, units: Values, on: Arithmetic = ARRAYS) -> Values:
-        return np.clip(np.rint(units), -self.largest - 1, self.largest)
+        codes = np.asarray(np.rint(units))
+        return np.clip(codes, -self.largest - 1, self.largest, out=codes)
 
     def encode(self, weights: Array, scaling: Scaling) -> Array:
         if scaling.zero is None:

@@ -2,47 +2,71 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 
 from int8doctor.graph.fusion import FusedLayer
 from int8doctor.repair.blame import noise_sources
-from int8doctor.repair.fallback_search import NoiseSource, search_fallback
+from int8doctor.repair.fallback_search import Found, NoiseSource, search_fallback
 from int8doctor.repair.search import Search
 from int8doctor.repair.trial import Attempt, Trial
 
-_SWITCH_COST = 0.002
-"""Even a layer without weights costs reformats when it leaves INT8."""
+_SMALL_SHARE = 0.01
+"""Of the work: what it is worth spending on a limit that the samples leave in doubt."""
+_WITHIN_JITTER = 1.1
+"""Two trials whose harm is within this factor swap places on other samples."""
+
+Layers = frozenset[FusedLayer]
 
 
 def float_layers(start: Trial, search: Search) -> Iterator[Trial]:
-    def moved(layers: frozenset[FusedLayer]) -> Attempt:
-        return start.attempt.placed(in_float=start.attempt.in_float | {layer.head.id for layer in layers})
-
-    if not search.meets_goal(start):
-        yield move_fewest(start, search, noise_sources(start, search), moved, "layers in float")
+    if not search.meets_goal(start) and search.goal.budget(start.outcome) > 0:
+        yield move_fewest(start, search, noise_sources(start, search), start.attempt.with_float, "layers in float")
 
 
 def move_fewest(
     start: Trial,
     search: Search,
     sources: Sequence[NoiseSource[FusedLayer]],
-    moved: Callable[[frozenset[FusedLayer]], Attempt],
+    moved: Callable[[Layers], Attempt],
     step: str,
 ) -> Trial:
     """The cheapest set of layers that meets the goal once `moved` has given them more precision."""
-    layers = start.candidate.layout.layers
+    goal, layers = search.goal, start.candidate.layout.layers
     total = max(1, sum(layer.macs for layer in layers))
-    trials = {frozenset[FusedLayer](): start}
-
-    def overshoot(chosen: frozenset[FusedLayer]) -> float:
-        if chosen not in trials:
-            trials[chosen] = search.score(step, moved(chosen))
-        return search.overshoot(trials[chosen])
-
     shares = {layer: layer.macs / total for layer in layers}
-    budget = start.outcome.share - search.goal.least_share
-    found = search_fallback(sources, shares, _SWITCH_COST, budget, overshoot, search.evaluator.affordable(8, 40))
-    best = trials[found.chosen]
-    if found.stopped == "out-of-reach":  # with the reserve; the bare goal may still have been met
-        met = [trial for trial in trials.values() if search.goal.is_met(trial.outcome)]
-        best = max(met, key=lambda trial: trial.outcome.share, default=best)
-    return replace(best, minimal=found.stopped == "minimal")
+    trials: dict[Layers, Trial] = {frozenset(): start}
+
+    @cache
+    def price(chosen: Layers) -> float:
+        return search.cost(moved(chosen).candidate) if chosen else start.outcome.cost
+
+    def within(budget: float, caution: float) -> Found[FusedLayer]:
+        def overshoot(chosen: Layers) -> float:
+            if chosen not in trials:
+                trials[chosen] = search.score(step, moved(chosen))
+            return search.overshoot(trials[chosen], caution)
+
+        return search_fallback(sources, shares, price, budget, overshoot, search.evaluator.affordable(6, 40))
+
+    def trial(chosen: Layers, minimal: bool = False) -> Trial:
+        return replace(trials[chosen], minimal=minimal)
+
+    def cheapest_of_the_best() -> Layers:
+        least = min(map(search.harm, trials.values()))
+        return min((c for c, tried in trials.items() if search.harm(tried) <= _WITHIN_JITTER * least), key=price)
+
+    budget = goal.budget(start.outcome)
+    if goal.is_uncertain:
+        # Cheap layers move while the limit is in doubt, and dear ones only when it is missed beyond doubt.
+        found = within(min(budget, _SMALL_SHARE), caution=1)
+        if found.stopped != "out-of-reach":
+            return trial(found.chosen, found.stopped == "minimal")
+        if search.overshoot(trials[cheap := cheapest_of_the_best()], caution=-1) <= 1:
+            return trial(cheap)
+    found = within(budget, caution=0)
+    if found.stopped != "out-of-reach":
+        return trial(found.chosen, found.stopped == "minimal")
+    # Out of reach with the reserve; the bare goal may still have been met.
+    if met := [chosen for chosen, tried in trials.items() if goal.is_met(tried.outcome)]:
+        return trial(min(met, key=price))
+    return start if goal.only_warns(start.outcome) else trial(cheapest_of_the_best())

@@ -15,9 +15,10 @@ from int8doctor.report.outline.blocks import (
     notes_section,
     remarks,
 )
+from int8doctor.report.outline.compiled import command_section, written_section
 from int8doctor.report.phrases import decibel_cell, score_cell, share_cell
 from int8doctor.report.text import capitalized
-from int8doctor.wording import counted, listed, number, percent
+from int8doctor.wording import counted, listed, number, percent, score_text
 
 _MOST_ROWS = 10
 
@@ -32,9 +33,12 @@ def fix_outline(report: FixReport) -> Outline:
         sections=filled(
             _result(report),
             Section("confirmed", "Confirmed", confirmed, phrases.SOURCES["tensorrt"]),
+            _weight_changes(report),
             _changed_ranges(report),
             _float_layers(report),
             _trade_off(report),
+            written_section(report.compiled),
+            command_section(report.recipes),
             Section("recipes", "Build the engine", recipes, detail=True),
             _written(report),
             notes_section(report.notes),
@@ -43,12 +47,25 @@ def fix_outline(report: FixReport) -> Outline:
 
 
 def _result(report: FixReport) -> Section:
-    share = f"{capitalized(percent(report.int8_share))} of the work runs in INT8"
-    if report.before and report.int8_share != report.int8_share_before:
+    shares = {name: share for name, share in report.formats.items() if name != "float"} or {"int8": report.int8_share}
+    share = ", and ".join(f"{percent(share)} of the work runs in {name.upper()}" for name, share in shares.items())
+    if report.before and list(shares) == ["int8"] and report.int8_share != report.int8_share_before:
         share += f"; it was {percent(report.int8_share_before)}"
-    samples = counted(report.held_out_samples, "held-out sample")
-    blocks = (*score_tables.before_and_after(report.before, report.after), Paragraph(share + "."))
-    return Section("outputs", "Before and after" if report.before else "Result", blocks, f"simulated, {samples}")
+    noun = "validation sample" if report.held_out == "validation" else "held-out sample"
+    blocks = (*score_tables.before_and_after(report.before, report.after), Paragraph(capitalized(share) + "."))
+    title = "Before and after" if report.before else "Result"
+    return Section("outputs", title, blocks, f"simulated, {counted(report.held_out_samples, noun)}")
+
+
+def _weight_changes(report: FixReport) -> Section:
+    if gain := report.weights_gain:
+        text = (
+            f"With no layer moved to float, {gain.metric} is {score_text(gain.before)}. Rescaling channels alone "
+            f"brings it to {score_text(gain.after)}, so try --change-weights before float layers or QAT."
+        )
+        basis = f"simulated, {counted(gain.samples, 'sample')}"
+        return Section("weights", "Changing weights would help", (Paragraph(text),), basis)
+    return Section("weights", "Changed weights", tuple(map(Paragraph, report.weight_changes)))
 
 
 def _changed_ranges(report: FixReport) -> Section | None:
@@ -93,7 +110,7 @@ def _trade_off(report: FixReport) -> Section | None:
     columns = (
         Column("step", "text"),
         Column("score"),
-        Column("in INT8"),
+        Column("quantized"),
         Column("float layers"),
         Column("result", "text"),
     )
@@ -101,18 +118,19 @@ def _trade_off(report: FixReport) -> Section | None:
         (
             Cell(tried.step),
             score_cell(tried.score, "good" if tried.score >= report.goal else "plain"),
-            share_cell(tried.int8_share),
+            share_cell(tried.int8_share if tried.quantized_share is None else tried.quantized_share),
             Cell(str(tried.float_layers), value=tried.float_layers),
-            Cell("chosen" if tried.chosen else "", "good"),
+            Cell("chosen", "good") if tried.chosen else Cell(tried.reason, "quiet"),
         )
         for tried in report.trade_off
     )
+    of_output = f" of `{report.output}`" if report.output else ""
     blocks: tuple[Block, ...] = (
         Table(columns, rows),
-        *remarks([f"The score is {report.metric}, and the goal is {report.goal:g}."]),
+        *remarks([f"The score is {report.metric}{of_output}, and the goal is {report.goal:g}."]),
     )
     basis = f"simulated, {counted(report.choice_samples, 'sample')}"
-    return Section("trade-off", "Score against INT8 share", blocks, basis)
+    return Section("trade-off", "What was tried", blocks, basis)
 
 
 def _written(report: FixReport) -> Section:
@@ -190,4 +208,4 @@ def conversion_outline(result: Conversion) -> Outline:
         f"INT8. Its agreement with the simulation, in onnxruntime, is "
         f"{phrases.decibels(result.agreement_sqnr_db)}"
     )
-    return Outline(subject="", verdict=None, headline=headline, sections=filled(notes_section(result.notes)))
+    return Outline(subject="", verdict=None, headline=headline, sections=filled(written_section(result.compiled), notes_section(result.notes)))

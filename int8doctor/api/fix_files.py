@@ -1,0 +1,69 @@
+"""The files that `fix` writes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from int8doctor.api.provenance import file_name
+from int8doctor.deploy.headers import header_for
+from int8doctor.deploy.pins import fallback_of
+from int8doctor.deploy.recipes import RECIPE_FILES
+from int8doctor.api.deploying import recipes_for, traits_of, types_fp16
+from int8doctor.evaluate.conversion import write_qdq
+from int8doctor.evaluate.evaluator import Evaluator
+from int8doctor.files import staged_output, write_output
+from int8doctor.quant.candidate import Candidate
+from int8doctor.quant.export import save, to_model
+from int8doctor.records.device import Target
+from int8doctor.records.repair import Fallback, Recipe
+from int8doctor.repair.changes import repaired_scales
+from int8doctor.repair.trial import Attempt
+from int8doctor.scales import format_cache
+
+CACHE, QDQ_MODEL, FLOAT_MODEL, PLAN = "calibration.cache", "model.qdq.onnx", "model.float.onnx", "plan.json"
+
+
+@dataclass(frozen=True)
+class Written:
+    names: tuple[str, ...]
+    float_model: Path | None
+    """The model that the cache goes with."""
+    fallback: Fallback
+    recipes: tuple[Recipe, ...]
+    notes: tuple[str, ...]
+
+
+def possible_files(change_weights: bool) -> list[str]:
+    names = [CACHE, QDQ_MODEL, PLAN, *RECIPE_FILES]
+    return [*names, FLOAT_MODEL] if change_weights else names
+
+
+def write_repair(
+    evaluator: Evaluator, attempt: Attempt, model: Path, out: Path, target: Target | None, fp16: bool
+) -> Written:
+    """All but the plan, which is the report."""
+    loaded, candidate = evaluator.reference.model, attempt.candidate
+    typed_fp16, notes = types_fp16(fp16, target)
+    conversion = write_qdq(evaluator, candidate.plan, attempt.peaks, out / QDQ_MODEL, typed_fp16)
+    names = [QDQ_MODEL, PLAN]
+    float_model = model if attempt.ranges and not loaded.quantized else None
+    if attempt.rewrites:
+        with staged_output(out / FLOAT_MODEL) as draft:
+            save(to_model(Candidate(candidate.layout)), draft)
+        names.insert(0, FLOAT_MODEL)
+        if attempt.ranges:
+            float_model = out / FLOAT_MODEL
+            notes.append(f"{CACHE} fits only {FLOAT_MODEL}, and no longer {file_name(model)}.")
+    if attempt.ranges:
+        header, header_notes = header_for(target, loaded.table)
+        write_output(out / CACHE, format_cache(repaired_scales(loaded, attempt), header))
+        names.insert(0, CACHE)
+        notes += header_notes if float_model else []
+
+    fallback = fallback_of(candidate.layout, attempt.unheld_plan, candidate.plan, attempt.peaks, target)
+    if any(layer.precision == "fp16" for layer in fallback.layers) and not fp16:
+        notes.insert(0, f"A strongly typed build runs the float layers of {QDQ_MODEL} in FP32; --fp16 types them FP16.")
+    written = recipes_for(fallback, float_model, out, target, traits_of(evaluator, candidate, attempt.peaks, fp16))
+    for recipe in written:
+        write_output(out / recipe.filename, recipe.text)
+    names += [recipe.filename for recipe in written]
+    return Written(tuple(names), float_model, fallback, written, (*notes, *conversion.notes))

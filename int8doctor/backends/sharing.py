@@ -1,0 +1,43 @@
+"""Sessions that keep no copy of a large network's weights."""
+
+from collections.abc import Iterable, Sequence
+
+import onnx
+
+from int8doctor.backends.sessions import Session
+from int8doctor.graph.assemble import assemble, typed
+from int8doctor.graph.network import Array, Network, Tensors
+
+# onnxruntime copies and repacks a session's constants, which makes it faster. Past this size, memory matters more.
+LARGE_NETWORK_BYTES = 512 << 20
+_SMALL_CONSTANT_BYTES = 4096
+
+
+def is_large(network: Network) -> bool:
+    return sum(values.nbytes for values in network.constants.values()) > LARGE_NETWORK_BYTES
+
+
+class NetworkSession:
+    """Some nodes of a network. A large network's weights are fed as inputs, which onnxruntime reads in place."""
+
+    def __init__(
+        self,
+        network: Network,
+        nodes: Sequence[onnx.NodeProto],
+        inputs: Iterable[onnx.ValueInfoProto],
+        outputs: Iterable[str],
+        constants: Tensors,
+        provider: str,
+    ) -> None:
+        feeds_weights = provider == "cpu" and is_large(network)
+        self._fed = {
+            name: values
+            for name, values in constants.items()
+            if feeds_weights and values.nbytes > _SMALL_CONSTANT_BYTES and values.dtype.kind in "fiu"
+        }
+        inputs = [*inputs, *(typed(name, values.dtype, values.shape) for name, values in self._fed.items())]
+        held = {name: values for name, values in constants.items() if name not in self._fed}
+        self._session = Session(assemble(network, nodes, inputs, outputs, held), provider)
+
+    def run(self, feed: Tensors) -> dict[str, Array]:
+        return self._session.run({**feed, **self._fed})

@@ -1,0 +1,98 @@
+"""Proving that a written model is valid, holds the candidate's quantizers, and computes what was simulated."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from int8doctor.backends.file_check import why_unloadable
+from int8doctor.backends.sessions import can_run
+from int8doctor.backends.whole import WholeRun
+from int8doctor.errors import InputError, Int8DoctorError
+from int8doctor.evaluate.evaluator import Evaluator
+from int8doctor.evaluate.reference import spread
+from int8doctor.graph.load import load_network
+from int8doctor.graph.network import Array, Network, Tensors
+from int8doctor.graph.plugins import upstream_of_plugins
+from int8doctor.metrics.noise import decibels, energy, noise, relative
+from int8doctor.quant.candidate import Candidate
+from int8doctor.quant.lift import lift
+from int8doctor.quant.plan import Plan
+from int8doctor.quant.read_back import differences
+
+_CHECKED_BATCHES = 4
+# One value rounded the other way changes all later roundings, so two right implementations
+# can be as far apart as two independent draws of the quantization noise.
+_MOST_NOISE_RATIO = 4.0
+_FP16_NOISE = 1e-4
+_NUDGES = (1 - 2**-9, 1 + 2**-9, 1 + 2**-8)
+"""Factors on the ranges that are too slight to matter, and yet draw the noise anew."""
+
+
+def runs_in_onnxruntime(plan: Plan) -> bool:
+    """ONNX has no operator for scales that are computed at run time."""
+    return not any(format.block and format.rounds_activations for format in plan.formats_used)
+
+
+def check_written(evaluator: Evaluator, candidate: Candidate, path: Path, fp16: bool) -> float:
+    """The file's outputs against the simulation's, in dB. Raises unless the file is sound."""
+    _check_file(candidate, path, fp16)
+    batches = spread(len(evaluator.samples), _CHECKED_BATCHES)
+
+    def outputs(run: Callable[[Tensors], dict[str, Array]]) -> list[dict[str, Array]]:
+        """Each session is freed before the next is made, since it may hold all the weights."""
+        return list(evaluator.each(lambda batch: run(batch.feed), batches, "Checking the Q/DQ model"))
+
+    converted = outputs(_run_of_file(evaluator, candidate.plan, path))
+    names = list(converted[0])
+    fp32, simulated = outputs(evaluator.run(evaluator.reference.unquantized)), outputs(evaluator.run(candidate))
+    signal = np.array([sum(energy(values[name]) for values in fp32) for name in names])
+    quantization, difference = _noises(fp32, simulated, names), _noises(simulated, converted, names)
+    agreement = decibels(float(relative(difference, signal).max()))
+    # On a few values, such as probabilities, one draw of the noise may be small by chance.
+    for nudge in (*_NUDGES, None):
+        if not np.any(difference > _MOST_NOISE_RATIO * quantization + _FP16_NOISE * signal):
+            return agreement
+        if nudge:
+            ranges = {r.tensor: r.quantizer.range * nudge for r in candidate.plan.roundings}
+            redrawn = outputs(evaluator.run(candidate.with_plan(candidate.plan.with_ranges(ranges))))
+            quantization = np.fmax(quantization, _noises(simulated, redrawn, names))
+    raise _not_written(f"disagrees with the simulation ({agreement:.0f} dB)", fp16)
+
+
+def _noises(first: Sequence[Tensors], second: Sequence[Tensors], names: Sequence[str]) -> Array:
+    return np.array([sum(noise(a[name], b[name]) for a, b in zip(first, second, strict=True)) for name in names])
+
+
+def _check_file(candidate: Candidate, path: Path, fp16: bool) -> None:
+    source = candidate.layout.network
+    flaw, difference = _read_back(candidate, path, fp16)
+    if not flaw and runs_in_onnxruntime(candidate.plan) and all(map(can_run, source.nodes)):
+        reason = why_unloadable(path)
+        flaw = reason and f"onnxruntime says `{reason}`"
+    if flaw and source.flaws:
+        raise InputError(f"nothing was written, since the model is not valid ONNX (model-invalid): {source.flaws[0]}")
+    if flaw:
+        raise _not_written(f"would not be valid ({flaw})", fp16)
+    if difference:
+        raise _not_written(f"disagrees with the simulation ({difference})", fp16)
+
+
+def _read_back(candidate: Candidate, path: Path, fp16: bool) -> tuple[str | None, str | None]:
+    """The file's first flaw, and its first difference from the candidate."""
+    written = load_network(path)
+    return next(iter(written.flaws), None), next(differences(candidate, *lift(written), fp16), None)
+
+
+def _run_of_file(evaluator: Evaluator, plan: Plan, path: Path) -> WholeRun:
+    """With onnxruntime's own Q/DQ kernels, wherever it has them."""
+    written: Network = load_network(path)
+    written, lifted = (written, Plan()) if runs_in_onnxruntime(plan) else lift(written)
+    written, _ = upstream_of_plugins(written, can_run)
+    names = [name for name in evaluator.reference.outputs if name in written.producer]
+    return WholeRun(written, lifted, evaluator.provider, names)
+
+
+def _not_written(reason: str, fp16: bool) -> Int8DoctorError:
+    advice = "leave out --fp16" if fp16 else "export the float model with opset 13 or later"
+    return Int8DoctorError(f"the Q/DQ model {reason}, so it was not written; {advice}, and try again")

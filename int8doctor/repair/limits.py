@@ -1,0 +1,113 @@
+"""What each score of a repair must reach."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from int8doctor.errors import InputError
+from int8doctor.metrics.scorer import Scorer
+from int8doctor.records.comparison import OutputScore
+from int8doctor.repair.trial import Key, Outcome
+
+_LEAST_SLACK = 0.02
+_STANDARD_ERRORS_ACROSS = 2 * 1.96
+"""The width of a 95% interval."""
+
+
+@dataclass(frozen=True)
+class Limit:
+    """On a score's shortfall from 1."""
+
+    key: Key
+    allowed: float
+    """The loss that the search aims to stay within."""
+    required: float
+    """The loss that `inspect` would pass. By default the search aims higher."""
+    is_explicit: bool
+
+    def name(self, score: OutputScore) -> str:
+        return score.metric
+
+    def lossless(self, score: OutputScore) -> float:
+        return 1.0
+
+    def value(self, score: OutputScore) -> float | None:
+        return score.value
+
+    def goal(self, score: OutputScore) -> float:
+        return round(self.lossless(score) - self.allowed, 9)
+
+    def loss(self, score: OutputScore) -> float:
+        value = self.value(score)
+        return 0.0 if value is None else round(self.lossless(score) - value, 9)
+
+    def least_loss(self, score: OutputScore) -> float:
+        """The kind end of its 95% interval."""
+        return 1 - score.interval[1] if score.interval else 0.0
+
+    def standard_error(self, score: OutputScore) -> float:
+        """None is allowed for, since an agreement with FP32 has no noise but the candidate's own."""
+        return 0.0
+
+    def only_warns(self, score: OutputScore) -> bool:
+        """A proxy's usual threshold is no ground for giving up speed, or for failing."""
+        return score.guessed and score.status != "fail" and not self.is_explicit and not flaw(score)
+
+
+class AccuracyLimit(Limit):
+    """On the drop in accuracy against the labels."""
+
+    def name(self, score: OutputScore) -> str:
+        return score.accuracy.metric if score.accuracy else "accuracy"
+
+    def lossless(self, score: OutputScore) -> float:
+        return score.fp32_accuracy or 0.0
+
+    def value(self, score: OutputScore) -> float | None:
+        return score.int8_accuracy
+
+    def least_loss(self, score: OutputScore) -> float:
+        return self._interval(score)[0]
+
+    def standard_error(self, score: OutputScore) -> float:
+        low, high = self._interval(score)
+        return (high - low) / _STANDARD_ERRORS_ACROSS
+
+    def _interval(self, score: OutputScore) -> tuple[float, float]:
+        return (score.accuracy and score.accuracy.drop_interval) or (self.loss(score), self.loss(score))
+
+
+def flaw(score: OutputScore) -> str | None:
+    """What no score, however high, makes up for."""
+    if score.not_finite:
+        return f"`{score.name}` holds NaN or infinity"
+    if score.ruined:
+        return f"`{score.name}` no longer follows the input"
+    if score.lost_classes:
+        return f"`{score.name}` loses class {', '.join(str(lost.index) for lost in score.lost_classes)}"
+    return None
+
+
+def limits_for(scorer: Scorer, starts: Sequence[Outcome], max_accuracy_drop: float | None) -> list[Limit]:
+    """The user's limits, and the task's threshold for other scores. With none, a little under the best start."""
+    limits = list(_score_limits(scorer, starts, aims_high=not scorer.min_scores and max_accuracy_drop is None))
+    if not limits:
+        raise InputError("the FP32 model finds nothing in these samples; give samples like those of deployment")
+    if max_accuracy_drop is None:
+        return limits
+    labelled = [key for key, score in starts[0].scores.items() if score.fp32_accuracy is not None]
+    if not labelled:
+        raise InputError("--max-accuracy-drop cannot be checked, since no output is scored against --labels")
+    return [*(AccuracyLimit(key, max_accuracy_drop, max_accuracy_drop, True) for key in labelled), *limits]
+
+
+def _score_limits(scorer: Scorer, starts: Sequence[Outcome], aims_high: bool) -> Iterator[Limit]:
+    for key, first in starts[0].scores.items():
+        scores = (start.scores[key] for start in starts)
+        near = [
+            s.value - max(_LEAST_SLACK, (s.value - s.interval[0]) / 2)
+            for s in scores
+            if s.value is not None and s.interval
+        ]
+        if near:
+            goal = max(first.threshold, round(max(near), 3) if aims_high else 0)
+            yield Limit(key, round(1 - goal, 9), round(1 - first.threshold, 9), scorer.min_score(key[0]) is not None)

@@ -1,0 +1,30 @@
+"""Leaving in float the layers that make much of the noise and do next to none of the work."""
+
+from collections.abc import Iterator
+
+from int8doctor.repair.blame import tensor_sources
+from int8doctor.repair.search import FREE, Search
+from int8doctor.repair.trial import Trial
+
+_LOUD = 0.15
+"""Of the harm of all ranges."""
+_WORTH_PINNING = 0.6
+"""Each float layer is one more thing that a build must get right, so together they must cut the harm to this."""
+
+
+def free_layers(start: Trial, search: Search) -> Iterator[Trial]:
+    """Only for a goal of our own choosing; one that the user set is not exceeded."""
+    budget = search.goal.budget(start.outcome)
+    if search.goal.is_explicit or budget <= 0 or search.has_plenty_of_room(start):
+        return
+    sources, attempt = tensor_sources(start, search), start.attempt
+    total = sum(source.noise for source in sources)
+    for source in sorted(sources, key=lambda source: source.noise, reverse=True):
+        if source.noise > _LOUD * total:
+            moved = attempt.with_float(source.layers)
+            is_free = search.cost(moved.candidate) - start.outcome.cost <= FREE
+            attempt = moved if is_free and start.outcome.share - moved.share <= min(budget, FREE) else attempt
+    if attempt is not start.attempt:
+        trial = search.score("layers in float, at no cost", attempt)
+        if search.harm(trial) < _WORTH_PINNING * search.harm(start):
+            yield trial
