@@ -7,10 +7,6 @@ The functions mirror the commands. They return frozen records, never print, and 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from int8doctor.config import Settings, load_settings
-from int8doctor.errors import InputError, Int8DoctorError
-from int8doctor.records.report import Finding, Report
-from int8doctor.records.rule import Evidence, NotChecked, Rule
 from int8doctor.version import __version__
 
 if TYPE_CHECKING:
@@ -21,6 +17,10 @@ if TYPE_CHECKING:
     from int8doctor.api.fix import fix
     from int8doctor.api.inspect import inspect
     from int8doctor.api.render import render
+    from int8doctor.config import Settings, load_settings
+    from int8doctor.errors import InputError, Int8DoctorError
+    from int8doctor.records.report import Finding, Report
+    from int8doctor.records.rule import Evidence, NotChecked, Rule
     from int8doctor.report.json import load_report
 
 __all__ = [
@@ -44,8 +44,17 @@ __all__ = [
     "render",
 ]
 
-# Loaded on first use: some of them bring in onnx and onnxruntime.
-_FUNCTIONS = {
+# Loaded on first use: some of them bring in onnx and onnxruntime, and the program must get to
+# handle Ctrl-C before any slow import.
+_HOMES = {
+    "Evidence": "records.rule",
+    "Finding": "records.report",
+    "InputError": "errors",
+    "Int8DoctorError": "errors",
+    "NotChecked": "records.rule",
+    "Report": "records.report",
+    "Rule": "records.rule",
+    "Settings": "config",
     "calibrate": "api.calibrate",
     "convert": "api.convert",
     "diff": "api.diff",
@@ -53,11 +62,12 @@ _FUNCTIONS = {
     "fix": "api.fix",
     "inspect": "api.inspect",
     "load_report": "report.json",
+    "load_settings": "config",
     "render": "api.render",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _FUNCTIONS:
+    if name not in _HOMES:
         raise AttributeError(f"module 'int8doctor' has no attribute '{name}'")
-    return getattr(import_module(f"int8doctor.{_FUNCTIONS[name]}"), name)
+    return getattr(import_module(f"int8doctor.{_HOMES[name]}"), name)

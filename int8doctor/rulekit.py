@@ -1,6 +1,10 @@
 """What rules may use beside `Rule`, `Evidence`, `Finding` and `NotChecked`. See docs/architecture.md."""
 
+from int8doctor.deploy.capabilities import DLA_ONE_SCALE, supports
+from int8doctor.deploy.obstacles import device_name, dla_obstacle, gpu_obstacle, obstacles, release_name
+from int8doctor.device.refusals import REFUSALS, refusal_kind
 from int8doctor.records.comparison import Comparison, OutputScore, SampleSet, TensorRange
+from int8doctor.records.compiled import Compiled
 from int8doctor.records.device import (
     ENGINE_MARGIN_DB,
     FLOAT_FLOOR_DB,
@@ -14,8 +18,9 @@ from int8doctor.records.device import (
     TensorAgreement,
     unexplained_db,
 )
-from int8doctor.records.model import ModelFacts, QdqProblem
+from int8doctor.records.model import ModelFacts
 from int8doctor.records.preprocessing import implied_by
+from int8doctor.records.qdq import QdqFacts, QdqProblem
 from int8doctor.records.report import Severity
 from int8doctor.records.rule import RangeSpread
 from int8doctor.records.scales import (
@@ -23,22 +28,25 @@ from int8doctor.records.scales import (
     STEPS,
     TRTEXEC_ALGORITHM,
     ScaleTable,
-    Version,
     cache_header,
-    dotted,
     is_absurd,
     usable,
 )
+from int8doctor.records.timing import TimedLayer, Timing
+from int8doctor.records.versions import Version, dotted
 from int8doctor.wording import counted, listed, number, percent, score_text
 
 __all__ = [
+    "DLA_ONE_SCALE",
     "ENGINE_MARGIN_DB",
     "FLOAT_FLOOR_DB",
     "FP16_MAX",
+    "REFUSALS",
     "STEPS",
     "TRTEXEC_ALGORITHM",
     "BuildLog",
     "Comparison",
+    "Compiled",
     "DeviceRun",
     "Engine",
     "EngineLayer",
@@ -46,6 +54,7 @@ __all__ = [
     "ModelFacts",
     "OutputScore",
     "Precision",
+    "QdqFacts",
     "QdqProblem",
     "RangeSpread",
     "SampleSet",
@@ -54,16 +63,25 @@ __all__ = [
     "Target",
     "TensorAgreement",
     "TensorRange",
+    "TimedLayer",
+    "Timing",
     "Version",
     "cache_header",
     "counted",
+    "device_name",
+    "dla_obstacle",
     "dotted",
+    "gpu_obstacle",
     "implied_by",
     "is_absurd",
     "listed",
     "number",
+    "obstacles",
     "percent",
+    "refusal_kind",
+    "release_name",
     "score_text",
+    "supports",
     "unexplained_db",
     "usable",
 ]

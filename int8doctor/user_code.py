@@ -13,6 +13,7 @@ from typing import Any
 
 from int8doctor.config import split_function
 from int8doctor.errors import InputError
+from int8doctor.files import check_size, note_inputs
 
 _PACKAGE_NUMBERS = count()
 
@@ -30,6 +31,8 @@ class Folder:
         spec = spec_from_file_location(f"{self._package}.{file.stem.replace('.', '_')}", self._path / file.name)
         if not (file.is_file() and spec and spec.loader):
             raise InputError(f"the {role} {file} is no Python file; check the path")
+        note_inputs(self._path.glob("*.py"))
+        check_size(file.stat().st_size, file.name, "Python file")
         module = sys.modules[spec.name] = module_from_spec(spec)
         try:
             with self._neighbours_importable():

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from int8doctor import Evidence, Finding, NotChecked, Rule
-from int8doctor.rulekit import Comparison, OutputScore, counted, percent, score_text
+from int8doctor.rulekit import Comparison, OutputScore, counted, number, percent, score_text
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
@@ -31,18 +31,33 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         nodes=[node for suspect in comparison.suspects for node in suspect.nodes],
         notes=[
             *messages[1:],
+            *(_doubt(score) for score in low if score.other_readings and score.status == "doubtful"),
             *(f"{percent(s.impact_share)} of the noise is from `{s.layer}`: {s.evidence}" for s in suspects),
         ],
     )
 
 
 def _below_threshold(score: OutputScore) -> str:
+    if score.remark and (score.ruined or (score.value or 0) >= score.threshold):
+        return f"{score.metric} of `{score.name}` is {score_text(score.value or 0)}, but {score.remark}"
     value, low, high = map(score_text, (score.value or 0, *(score.interval or (0, 1))))
-    return f"{score.metric} of `{score.name}` is {value} (95% interval {low} to {high}), under {score.threshold:g}"
+    return f"{score.metric} of `{score.name}` is {value} (95% interval {low} to {high}), under {score.threshold:g}" + (
+        f": typically off by {number(score.error.typical)}, and by up to {number(score.error.largest)}"
+        if score.error
+        else ""
+    )
+
+
+def _doubt(score: OutputScore) -> str:
+    others = ", and ".join(
+        f"as {other.task}, {other.metric} is {score_text(other.value)}" for other in score.other_readings
+    )
+    return f"the task of `{score.name}` is a guess; {others}; --task settles it"
 
 
 def _fallen(score: OutputScore, limit: float) -> str:
-    return f"accuracy falls from {score.fp32_accuracy:.1%} to {score.int8_accuracy:.1%}, by more than {limit:.1%}"
+    name = score.accuracy.metric if score.accuracy else "accuracy"
+    return f"{name} falls from {score.fp32_accuracy:.1%} to {score.int8_accuracy:.1%}, by more than {limit:.1%}"
 
 
 def _advice(comparison: Comparison, is_error: bool) -> str:
@@ -83,7 +98,8 @@ RULE = Rule(
     thresholds={"deepest_entropy_cut": 18},
     detects="An output whose task score is under its threshold: an error when the whole 95% interval is, a warning "
     "when only the estimate is. --min-score and --max-accuracy-drop are strict on the estimate. A loss that another "
-    "error explains becomes a note of that error, unless you set one of those limits.",
+    "error explains becomes a note of that error, unless you set one of those limits. An output that no longer "
+    "follows its input is always an error. A guessed task is an error only when every plausible reading is.",
     why="Some networks lose accuracy with nothing broken: entropy calibration clips rare large values that matter, "
     "or a few layers need more than 8 bits.",
     remedy="Run `int8doctor fix`. If no small set of float layers is enough, use quantization-aware training.",

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from int8doctor import Evidence, Finding, Rule
-from int8doctor.rulekit import BuildLog, Severity, listed
+from int8doctor.rulekit import REFUSALS, BuildLog, Severity, listed
 
 
 class Diagnosis(NamedTuple):
@@ -16,8 +16,6 @@ class Diagnosis(NamedTuple):
     symptom_of: tuple[str, ...] = ()
     """Events that account for this one."""
 
-
-SYMMETRIC_EXPORT = "export symmetric INT8 Q/DQ, or let `int8doctor fix` rewrite the quantizers"
 
 DIAGNOSES = {
     "no-calibration-data": Diagnosis(
@@ -53,35 +51,13 @@ DIAGNOSES = {
         "a scale of zero is the likely cause",
         "run `int8doctor inspect MODEL SCALES` to find the zero scale, and `int8doctor fix` to replace it",
     ),
-    "qdq-asymmetric": Diagnosis(
-        "TensorRT rejected a Q/DQ node with a non-zero zero point",
-        "it supports only symmetric quantization",
-        SYMMETRIC_EXPORT,
-    ),
-    "qdq-scale": Diagnosis(
-        "TensorRT rejected a Q/DQ scale that is not positive",
-        "an all-zero weight channel, or an FP16 scale that underflows, gives a scale of zero",
-        "raise zero scales to a small positive value, or let `int8doctor fix` rewrite the quantizers",
-    ),
-    "qdq-shape": Diagnosis(
-        "TensorRT rejected the shape of a Q/DQ scale or zero point",
-        "per-channel scales must lie on the weights' output axis, with as many zero points as scales",
-        "write `axis` on every per-channel node, and use one scale for each activation",
-    ),
-    "qdq-int32-bias": Diagnosis(
-        "TensorRT rejected the input type of a layer",
-        "in a Q/DQ model the likely cause is an INT32 bias behind a DequantizeLinear",
-        "leave biases in float; in onnxruntime's quantizer, set the extra option `QuantizeBias` to False",
-    ),
-    "qdq-placement": Diagnosis(
-        "TensorRT cannot quantize a tensor where the model places Q/DQ",
-        "the pair sits on a tensor or before a layer that has no INT8 form",
-        "remove that pair, and keep Q/DQ to the data and weights of convolutions and matrix multiplies",
-    ),
-    "qdq-with-ranges": Diagnosis(
-        "the build set dynamic ranges on a model that has Q/DQ nodes",
-        "a network takes its scales from Q/DQ nodes or from ranges, never from both",
-        "build this model without ranges or a cache, or use them with the float model",
+    **{kind: Diagnosis(*refusal) for kind, refusal in REFUSALS.items()},
+    "node-refused": Diagnosis(
+        "TensorRT's parser refused a node",
+        "its operator, or one of its types or attributes, is not one that this release reads",
+        "read the parser's reason on that line; `int8doctor inspect MODEL --compile` tries a changed model here",
+        subjects="nodes",
+        symptom_of=tuple(REFUSALS),
     ),
     "no-implementation": Diagnosis(
         "TensorRT found no kernel for a layer",
@@ -139,12 +115,13 @@ def _known_messages(log: BuildLog) -> Iterator[Finding]:
         if diagnosis is None or any(map(log.event, diagnosis.symptom_of)):
             continue
         named = f", which names {listed(event.subjects)}" if event.subjects else ""
+        refused = log.event("node-refused") if event.kind in REFUSALS else None
         yield RULE.finding(
             diagnosis.message,
             diagnosis.help,
             severity=diagnosis.severity,
             tensors=event.subjects if diagnosis.subjects == "tensors" else (),
-            nodes=event.subjects if diagnosis.subjects == "nodes" else (),
+            nodes=event.subjects if diagnosis.subjects == "nodes" else refused.subjects if refused else (),
             notes=[diagnosis.cause, f"see line {event.line} of the log{named}"],
         )
 

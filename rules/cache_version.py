@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from int8doctor import Evidence, Finding, Rule
-from int8doctor.rulekit import TRTEXEC_ALGORITHM, ScaleTable, Version, cache_header, dotted
+from int8doctor.rulekit import TRTEXEC_ALGORITHM, ScaleTable, Version, cache_header, dotted, supports
 
 CALIBRATORS = {
     "MinMaxCalibration": "IInt8MinMaxCalibrator",
@@ -18,7 +18,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     if scales is None or scales.format != "tensorrt-cache":
         return
     target = evidence.target.trt_version if evidence.target else None
-    if target and target[0] > RULE.thresholds["newest_major"]:
+    if supports(evidence.target, "calibration-cache") is False:
         return  # No header helps there; target-unsupported says so.
     if target and target[0] >= RULE.thresholds["oldest_major"] and not _accepted(evidence, scales, target):
         yield _wrong_version(scales, target)
@@ -61,8 +61,6 @@ def _wrong_version(scales: ScaleTable, target: Version) -> Finding:
         notes.append(f"trtexec also demands its own algorithm: `{cache_header(target, TRTEXEC_ALGORITHM)}`")
     if target[2] == 0:
         notes.append("the header also holds the patch number, taken here to be 0")
-    if target[0] == 9:
-        notes.append("how TensorRT 9 packs its version is unconfirmed; compare with a cache that it wrote")
     help = f"replace the cache's first line with `{header}`"
     if written is None:
         help = f"write a cache headed `{header}` with `int8doctor calibrate --trt-version {dotted(target)}`"
@@ -98,7 +96,7 @@ RULE = Rule(
     remedy="Rewrite the first line as the finding gives it; the ranges stay valid. Then look in the build "
     "log for missing ranges, because helper tensors are named differently from one major version to the "
     "next.",
-    thresholds={"oldest_major": 7, "current_major": 8, "newest_major": 10},
+    thresholds={"oldest_major": 7, "current_major": 8},
     rank=25,
     explains=("cache-ignored",),
 )

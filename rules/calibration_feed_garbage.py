@@ -6,6 +6,8 @@ from int8doctor.rulekit import is_absurd, number, usable
 
 def check(evidence: Evidence) -> Iterator[Finding]:
     assert evidence.scales
+    if not evidence.has_cache:  # no buffer of TensorRT's lies behind a Q/DQ model
+        return
     ranges, name = evidence.scales.ranges(), evidence.scales_input
     if name is None:
         if evidence.model and not any(spec.is_float for spec in evidence.model.inputs):

@@ -13,29 +13,29 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         raise NotChecked("that takes two samples or more")
     suspects = {suspect.tensor for suspect in comparison.suspects}
     causes = {
-        f"from one half of these {seen.sample_count} samples to the other": _moved(seen.by_subset, suspects),
+        "from one half to the other": _moved(seen.by_subset, suspects),
         "with batch size and order, under entropy calibration": _moved(seen.by_batching, suspects),
     }
-    moved = [(cause, spreads) for cause, spreads in causes.items() if spreads]
+    moved = {spread.tensor: spread for spreads in reversed(causes.values()) for spread in spreads}
     if not moved:
         return
-    lines = [
-        f"{counted(len(spreads), 'range')} would move by over {RULE.thresholds['ratio'] - 1:.0%} {cause}; "
-        f"`{spreads[0].tensor}` from {number(spreads[0].low)} to {number(spreads[0].high)}"
-        for cause, spreads in moved
-    ]
-    # Min-max ranges that these samples do not reach were calibrated on others, perhaps on plenty.
-    from_others = not seen.by_batching and any(
-        r.range and r.peak and r.range > 1.01 * r.peak for r in comparison.ranges
-    )
-    is_minor = from_others and seen.sample_count >= RULE.thresholds["very_few_samples"]
+    worst = next(spreads[0] for spreads in causes.values() if spreads)
+    reproduced = sum(spread.is_calibrated for spread in seen.by_subset) / len(seen.by_subset)
+    is_calibration_set = reproduced >= RULE.thresholds["share_reproduced"]
     yield RULE.finding(
-        f"calibration on these samples would be unstable: {lines[0]}",
+        f"calibration on these {seen.sample_count} samples {'is' if is_calibration_set else 'would be'} unstable: "
+        f"{counted(len(moved), 'range')} would move by over {RULE.thresholds['ratio'] - 1:.0%} "
+        + ", or ".join(cause for cause, spreads in causes.items() if spreads),
         "calibrate on about 500 samples in one large shuffled batch, or with `int8doctor calibrate`, whose result "
-        "does not depend on batch size or order",
-        severity="note" if is_minor else None,
-        tensors=dict.fromkeys(spread.tensor for _, spreads in moved for spread in spreads),
-        notes=[*lines[1:], "simulated; this matters if these samples, or as few, were the calibration set"],
+        "does not depend on batch size or order"
+        if is_calibration_set
+        else "nothing to do, unless these samples, or as few, were the calibration set",
+        severity=None if is_calibration_set else "note",
+        tensors=moved,
+        notes=[
+            f"`{worst.tensor}` moves from {number(worst.low)} to {number(worst.high)} (simulated)",
+            *(["these samples give the scales' own ranges, so they were the calibration set"] * is_calibration_set),
+        ],
     )
 
 
@@ -54,10 +54,10 @@ RULE = Rule(
     needs=("comparison", "observations"),
     check=check,
     rank=65,
-    thresholds={"ratio": 1.15, "share_moved": 0.05, "very_few_samples": 16},
-    detects="With under 32 samples, ranges that differ between the two halves of them. For an entropy cache, with as "
-    "few samples or with a loss of accuracy, ranges that move when TensorRT's histogram is grown in another batch "
-    "size or order. It is only a note when the ranges plainly come from other samples.",
+    thresholds={"ratio": 1.15, "share_moved": 0.05, "share_reproduced": 0.7},
+    detects="With under 32 samples: ranges that differ between the two halves of them, and entropy ranges that move "
+    "when TensorRT's histogram is grown in another batch size or order. It is a warning only when the samples "
+    "reproduce the given ranges, and so were the calibration set. It is silent when they plainly were not.",
     why="TensorRT sizes each histogram on the first batch and doubles it as needed, so entropy ranges depend on "
     "batching. With 10 or 20 images, that alone can cost points of accuracy.",
     remedy="Use about 500 samples, in one large shuffled batch.",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from int8doctor import Evidence, Finding, NotChecked, Rule
-from int8doctor.rulekit import Engine, EngineLayer, ModelFacts, Precision, counted, listed, percent
+from int8doctor.rulekit import Compiled, Engine, EngineLayer, ModelFacts, Precision, counted, listed, percent
 
 LABELS: dict[Precision, str] = {"int8": "INT8", "fp16": "FP16", "fp32": "FP32", "other": "other types"}
 
@@ -19,9 +19,36 @@ class Work(NamedTuple):
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
-    engine = evidence.engine
-    if engine is None:
+    if evidence.compiled:
+        yield from _compiled(evidence, evidence.compiled)
+    if evidence.engine:
+        yield from _built(evidence, evidence.engine)
+
+
+def _compiled(evidence: Evidence, compiled: Compiled) -> Iterator[Finding]:
+    """Only the layers that the model quantizes count here; `int8-share-low` is about the others."""
+    if not compiled.built and evidence.engine is None:
+        raise NotChecked("the model did not compile")
+    meant = [layer for layer in compiled.layers if layer.wanted]
+    if not (lost := [layer for layer in meant if layer.fell_back]):
         return
+    macs = {group.name: group.macs for group in evidence.model.groups} if evidence.model else {}
+    share = 1 - sum(macs.get(layer.nodes[0], 1) for layer in lost) / sum(macs.get(layer.nodes[0], 1) for layer in meant)
+    required = evidence.min_int8_share
+    yield RULE.finding(
+        f"NVIDIA's compiler leaves {len(lost):,} of the {counted(len(meant), 'quantized layer')} in float",
+        "give each such layer one scale for its input and scales on its weights' output axis, "
+        "or remove its Q/DQ nodes, which cost accuracy and gain no speed",
+        severity="error" if share < (RULE.thresholds["error_share"] if required is None else required) else "warning",
+        nodes=[layer.nodes[0] for layer in lost],
+        notes=[
+            f"they do {percent(1 - share)} of the quantized layers' work",
+            f"compiled for {compiled.target} by {compiled.compiler}, whose kernels need not be your TensorRT's",
+        ],
+    )
+
+
+def _built(evidence: Evidence, engine: Engine) -> Iterator[Finding]:
     if not engine.has_precisions:
         raise NotChecked(
             "the layer info has only names; build with `trtexec --profilingVerbosity=detailed` and export it again"
@@ -34,6 +61,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     if by_macs:
         measure = f"{percent(share)} of its multiply-accumulates"
     floats = [item for item in sorted(work, key=lambda item: -item.amount) if item.precision != "int8"]
+    low = _low_formats(engine)
     notes = [_tally(engine)]
     for precision, label in LABELS.items():
         if names := [item.name for item in floats if item.precision == precision]:
@@ -42,7 +70,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     required = evidence.min_int8_share
     if share >= (RULE.thresholds["warning_share"] if required is None else required):
         yield RULE.finding(
-            f"the engine runs {measure} in INT8",
+            f"the engine runs {measure} in {low}",
             "nothing to change; `--min-int8-share` turns this figure into a gate",
             severity="note",
             notes=notes,
@@ -51,7 +79,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     if required is not None:
         notes.insert(0, f"the INT8 share is {percent(share)}, and `--min-int8-share` asks for {percent(required)}")
     yield RULE.finding(
-        f"the engine runs only {measure} in INT8" if share else "the engine runs no weighted layer in INT8",
+        f"the engine runs only {measure} in {low}" if share else f"the engine runs no weighted layer in {low}",
         _advice(evidence),
         severity="error" if required is not None or share < RULE.thresholds["error_share"] else "warning",
         nodes=[item.name for item in floats],
@@ -59,9 +87,16 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     )
 
 
+def _low_formats(engine: Engine) -> str:
+    used = {layer.format or "int8" for layer in engine.layers if layer.is_low and layer.weighted}
+    return " or ".join(sorted(used)).upper() or "INT8"
+
+
 def _trusted_precision(layer: EngineLayer, has_qdq: bool) -> Precision | None:
     """A compiled region with a float border may still run Q/DQ pairs inside."""
-    return None if layer.opaque and has_qdq and layer.precision != "int8" else layer.precision
+    if layer.is_low:
+        return "int8"
+    return None if layer.opaque and has_qdq else layer.precision
 
 
 def _by_macs(engine: Engine, model: ModelFacts) -> list[Work]:
@@ -90,14 +125,15 @@ def _by_count(evidence: Evidence, engine: Engine) -> list[Work]:
     weighted = [layer for layer in engine.layers if layer.weighted and layer.precision]
     regions = [layer for layer in engine.layers if layer.opaque]
     hides_int8 = any(_trusted_precision(layer, has_qdq) in ("int8", None) for layer in regions)
-    if hides_int8 and not (weighted and all(layer.precision == "int8" for layer in weighted)):
+    if hides_int8 and not (weighted and all(layer.is_low for layer in weighted)):
         raise NotChecked(
             "the engine's work is inside compiled ForeignNode regions, which do not list their layers; "
             "pass the model that it was built from, or a verbose log of a DLA build"
         )
     if not weighted and not regions:
         raise NotChecked("the engine has no convolution or matrix multiply of known precision")
-    return [Work(_own_name(layer), layer.precision, 1) for layer in weighted or regions if layer.precision]
+    known = ((layer, _trusted_precision(layer, has_qdq=False)) for layer in weighted or regions)
+    return [Work(_own_name(layer), precision, 1) for layer, precision in known if precision]
 
 
 def _own_name(layer: EngineLayer) -> str:
@@ -105,18 +141,22 @@ def _own_name(layer: EngineLayer) -> str:
 
 
 def _tally(engine: Engine) -> str:
-    counts = Counter(layer.precision for layer in engine.layers if layer.nodes or layer.weighted)
-    parts = [f"{counts[precision]:,} in {label}" for precision, label in LABELS.items() if counts[precision]]
+    counts = Counter(layer.format or layer.precision for layer in engine.layers if layer.nodes or layer.weighted)
+    labels = {layer.format: layer.format.upper() for layer in engine.layers if layer.format}
+    labels.update(LABELS.items())
+    parts = [f"{counts[precision]:,} in {label}" for precision, label in labels.items() if counts[precision]]
     return f"engine layers, reformats aside: {', '.join(parts) or 'none'}"
 
 
 def _advice(evidence: Evidence) -> str:
     log, model = evidence.log, evidence.model
-    if log and log.event("trtexec") and not (log.event("int8-requested") or log.event("explicit-quantization")):
+    has_qdq = bool(model and model.quantized)
+    asked = has_qdq or (log and (log.event("int8-requested") or log.event("explicit-quantization")))
+    if log and log.event("trtexec") and not asked:
         return "the build never asked for INT8; pass `--int8 --calib=CACHE`, or build a Q/DQ model"
     if evidence.target and evidence.target.fast_int8 is False:
         return "this GPU has no INT8 arithmetic; build in a float type, or deploy on another GPU"
-    if model and model.quantized:
+    if has_qdq:
         return "put Q/DQ pairs on both the data and the weights of the layers that stayed in float"
     if model and model.transformer:
         return "calibration leaves transformers in float; build the Q/DQ model from `int8doctor convert`"
@@ -130,12 +170,13 @@ RULE = Rule(
     name="engine-not-int8",
     severity="error",
     summary="the engine barely uses INT8",
-    needs=("engine",),
+    needs=("engine|compiled",),
     check=check,
     detects="An engine, from `--layer-info`, a verbose log or the TensorRT back end, whose convolutions and "
     "matrix multiplies mostly run in float. They are weighed by multiply-accumulates when the model is "
     "given and its names match, and counted otherwise. `--min-int8-share` replaces the default limits. A "
-    "healthy engine gets a note that lists its precisions.",
+    "healthy engine gets a note that lists its precisions. FP8 and the 4-bit formats count like INT8. With "
+    "`--compile`, also the layers that the model quantizes and the compiler leaves in float.",
     why="With a cache, INT8 is only a permission. TensorRT keeps a layer in float when a range is missing, "
     "when it has no INT8 kernel, or when float timed faster. Such an engine gains no speed, and its "
     "accuracy says nothing about the ranges.",

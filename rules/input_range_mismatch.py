@@ -3,10 +3,7 @@ from collections.abc import Iterator
 from int8doctor import Evidence, Finding, NotChecked, Rule
 from int8doctor.rulekit import implied_by, number, usable
 
-_HELP = (
-    "give the calibrator exactly the preprocessing that inference uses, delete the cache and calibrate again; "
-    "a cache from the wrong preprocessing is wrong even where it happens to score better"
-)
+from ._advice import calibrate_again
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
@@ -71,7 +68,9 @@ def _mismatch(evidence: Evidence, name: str, size: float, expected: float) -> Fi
     )
     return RULE.finding(
         f"calibration used another normalization: `{name}` has range {_described(size)}, but {deployed}",
-        _HELP,
+        f"give the calibrator exactly the preprocessing that inference uses, then {calibrate_again(evidence)}; "
+        "ranges from the wrong preprocessing are wrong even where they happen to score better",
+        size=max(size / expected, expected / size),
         tensors=[name],
         notes=[f"{effect}, and every later range was measured on the wrong values too"],
     )

@@ -13,6 +13,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
             f"{percent(model.int8_share)} of the multiply-accumulates can run in INT8, under {percent(least)}",
             "give the listed layers ranges, or Q/DQ nodes on both data and weights",
             nodes=[group.name for group in in_float],
+            size=1 - model.int8_share,
         )
 
 

@@ -1,43 +1,136 @@
+"""Quantization nodes that the target's TensorRT rejects, or reads otherwise than ONNX does."""
+
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from int8doctor import Evidence, Finding, Rule
-from int8doctor.rulekit import QdqProblem, Target, counted, listed
+from int8doctor.rulekit import REFUSALS, QdqProblem, Severity, Target, counted, listed, supports
 
-_DESCRIPTIONS = {
-    "operator": "dynamic or integer operators",
-    "zero-point": "non-zero zero points",
-    "uint8": "UINT8 quantization",
-    "scale": "scales that are not positive",
-    "int32-bias": "an INT32 bias behind DequantizeLinear",
-    "axis": "a wrong or absent axis on per-channel weights",
-    "activation-axis": "per-channel activations",
+REWRITE = "quantize symmetrically to INT8 and leave the bias in float; `int8doctor fix` rewrites the model so"
+START_AGAIN = REFUSALS["qdq-operator"].help
+OUTPUT_AXIS = "put per-channel scales on the weights' output axis, and write `axis`; `int8doctor fix` does so"
+
+
+class Form(NamedTuple):
+    description: str
+    help: str = REWRITE
+    feature: str | None = None
+    """What a release needs in order to take it. Without one, none does."""
+    with_it: Severity | None = None
+    unsure: Severity | None = "error"
+    without_it: Severity = "error"
+    doubt: str = ""
+    """What a warning is about."""
+
+
+IN_FLOAT = "such layers build, but run in float"
+FORMS = {
+    "operator": Form("dynamic or integer operators", START_AGAIN),
+    "type": Form("a type that it has no format for", START_AGAIN),
+    "int16": Form("INT16 quantization", START_AGAIN, "int16-as-int8", "warning", doubt="it is taken for INT8"),
+    "zero-point": Form("non-zero zero points"),
+    "uint8": Form(
+        "UINT8 quantization", REWRITE, "uint8-as-int8", "warning", doubt="values past 127 steps clip, as INT8"
+    ),
+    "no-zero-point": Form("Q/DQ nodes without a zero point", REWRITE, "optional-zero-point", unsure=None),
+    "zero-point-count": Form("not as many zero points as scales"),
+    "scale": Form("scales that are not positive"),
+    "fp16-scale": Form(
+        "FP16 scales, which it reads as FP32",
+        "write the model in FP32, as `int8doctor fix` does for this `--trt-version`, and build it with `--int8 --fp16`",
+        "fp16-scales",
+        unsure=None,
+    ),
+    "int32-bias": Form("an INT32 bias behind DequantizeLinear"),
+    "axis": Form("a wrong axis on per-channel weights", OUTPUT_AXIS),
+    "default-axis": Form(
+        "an absent axis on per-channel weights",
+        OUTPUT_AXIS,
+        "onnx-default-axis",
+        "error",
+        without_it="warning",
+        doubt="this release takes the right axis, but ONNX and later releases do not",
+    ),
+    "no-axis": Form(
+        "an absent axis on a matrix multiply's weights",
+        OUTPUT_AXIS,
+        "onnx-default-axis",
+        unsure="warning",
+        doubt="TensorRT 10.1 and earlier take axis 0, which is wrong here",
+    ),
+    "input-axis": Form("scales on the weights' input axis", OUTPUT_AXIS, "any-scale-axis", "warning", doubt=IN_FLOAT),
+    "activation-axis": Form("per-channel activations", START_AGAIN, "any-scale-axis", "warning", doubt=IN_FLOAT),
+    "deconvolution-axis": Form(
+        "ConvTranspose scales on axis 0",
+        OUTPUT_AXIS,
+        "deconvolution-axis-0",
+        unsure="warning",
+        without_it="warning",
+        doubt="NVIDIA advised axis 0 for 8.2, but the output channels are on axis 1, and 8.6 did better with that",
+    ),
+    "narrow-groups": Form(
+        "a ConvTranspose with under 4 channels to a group",
+        "leave that layer in float, or build with TensorRT 10.9 or later",
+        "narrow-deconvolution-groups",
+        unsure=None,
+    ),
+    "opset": Form("too old an opset", "export or convert the model to that opset"),
+    "block": Form("blocks that it cannot take", REFUSALS["qdq-block"].help),
+    "int4-block": Form(
+        "unusual INT4 blocks",
+        "quantize with blocks of 64 or 128",
+        "any-int4-block",
+        unsure=None,
+        without_it="warning",
+        doubt="NVIDIA documents only blocks of 64 and 128",
+    ),
+    "mixed-types": Form("FP16 and FP32 operands on one node", REFUSALS["qdq-mixed-types"].help),
 }
+NAMES_ITS_DETAIL = ("operator", "type", "opset", "block", "int4-block", "mixed-types")
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
     assert evidence.model
-    target = evidence.target or Target()
-    problems = [problem for problem in evidence.model.qdq_problems if not _accepted(problem, target)]
+    target, qdq = evidence.target or Target(), evidence.model.qdq
+    only_int8 = qdq is None or set(qdq.formats) <= {"int8"}
+    judged = [(problem, _severity(problem, target, only_int8)) for problem in evidence.model.qdq_problems]
+    errors = [problem for problem, severity in judged if severity == "error"]
+    problems = errors or [problem for problem, severity in judged if severity]
     if not problems:
         return
-    operators = next((problem.detail for problem in problems if problem.kind == "operator"), None)
-    found = ", ".join(_DESCRIPTIONS[problem.kind] for problem in problems)
-    # The INT32 bias is known to fail only up to TensorRT 8.
-    doubtful = {problem.kind for problem in problems} == {"int32-bias"} and (target.trt_version or (8,)) >= (9,)
+    problems.sort(key=lambda problem: FORMS[problem.kind].help != START_AGAIN)
     yield RULE.finding(
-        f"TensorRT {'may reject' if doubtful else 'rejects'} this quantization: {found}"
-        + (f" ({operators})" if operators else ""),
-        "start again from the float model: `int8doctor fix` writes Q/DQ that TensorRT reads"
-        if operators
-        else "quantize symmetrically to INT8 and leave the bias in float; `int8doctor fix` rewrites the model so",
-        severity="warning" if doubtful else "error",
+        f"TensorRT {'rejects' if errors else 'may not build'} this quantization{'' if errors else ' as it is meant'}: "
+        + ", ".join(map(_described, problems)),
+        FORMS[problems[0].kind].help,
+        severity="error" if errors else "warning",
         nodes=dict.fromkeys(node for problem in problems for node in problem.nodes),
-        notes=[f"{_DESCRIPTIONS[p.kind]}: {counted(len(p.nodes), 'node')}, {listed(p.nodes, 1)}" for p in problems],
+        notes=[_note(problem, severity) for problem, severity in judged if severity],
     )
 
 
-def _accepted(problem: QdqProblem, target: Target) -> bool:
-    return problem.kind in ("zero-point", "uint8") and target.dla and (target.trt_version or (0,)) >= (10, 11)
+def _severity(problem: QdqProblem, target: Target, only_int8: bool) -> Severity | None:
+    form = FORMS[problem.kind]
+    if problem.kind in ("zero-point", "uint8") and target.dla and supports(target, "dla-asymmetric"):
+        return None
+    if problem.kind == "mixed-types" and only_int8:  # a build with precision flags casts for itself
+        if supports(target, "strong-typing") is False:
+            return None
+        return "error" if supports(target, "precision-flags") is False else "warning"
+    if form.feature is None:
+        return "error"
+    return {True: form.with_it, None: form.unsure, False: form.without_it}[supports(target, form.feature)]
+
+
+def _described(problem: QdqProblem) -> str:
+    return FORMS[problem.kind].description + (f" ({problem.detail})" if problem.kind in NAMES_ITS_DETAIL else "")
+
+
+def _note(problem: QdqProblem, severity: Severity) -> str:
+    form = FORMS[problem.kind]
+    doubt = "a strongly typed build refuses them" if problem.kind == "mixed-types" else form.doubt
+    note = f"{form.description}: {counted(len(problem.nodes), 'node')}, {listed(problem.nodes, 1)}"
+    return f"{note}; {doubt}" if severity == "warning" else note
 
 
 RULE = Rule(
@@ -47,9 +140,12 @@ RULE = Rule(
     needs=("model",),
     check=check,
     rank=35,
-    detects="Non-zero zero points, UINT8, scales that are not positive, an INT32 bias, a wrong or absent axis, "
-    "per-channel activations, and dynamic, integer or QLinear operators.",
-    why="TensorRT reads only symmetric INT8 Q/DQ with constant scales. onnxruntime's quantizer writes other forms "
-    "by default.",
+    detects="Non-zero zero points, UINT8 and INT16, scales that are not positive, an INT32 bias, a wrong or absent "
+    "axis, per-channel activations, and dynamic, integer or QLinear operators. For every format, too old an opset, "
+    "blocks of the wrong size, and FP16 mixed with FP32 at one node. `--trt-version` decides the forms that only "
+    "some releases take; one that builds but changes its meaning is a warning.",
+    why="TensorRT reads only symmetric Q/DQ with constant scales, and a strongly typed build casts nothing. "
+    "onnxruntime's quantizer writes other forms by default.",
     remedy="Run `int8doctor fix` on the Q/DQ model, or on the float model if it holds integer operators.",
+    explains=("compile-failed",),
 )

@@ -33,6 +33,7 @@ def _in_scale_file(model: ModelFacts) -> Iterator[Finding]:
             severity="error" if is_error else "warning",
             tensors=tensors,
             nodes=[group.name for group in groups],
+            size=share,
         )
 
 

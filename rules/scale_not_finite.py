@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from int8doctor import Evidence, Finding, Rule
 from int8doctor.rulekit import counted, listed
 
+from ._advice import calibrate_again
 from ._bad_entries import grade
 
 
@@ -13,8 +14,12 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     if bad := grade(evidence, (name for name, scale in scales.items() if not math.isfinite(scale))):
         yield RULE.finding(
             f"infinite or NaN scale on {counted(len(bad.tensors), 'tensor')}: {listed(bad.tensors)}",
-            "look for infinite or NaN values in the calibration batches, delete the cache and calibrate "
-            "again; `int8doctor fix` replaces the ranges from your samples",
+            (
+                "look for infinite or NaN values in the calibration batches"
+                if evidence.has_cache
+                else "check that calibration ran, on finite samples, before the export"
+            )
+            + f", then {calibrate_again(evidence)}; `int8doctor fix` replaces the ranges from your samples",
             severity=bad.severity,
             tensors=bad.tensors,
             nodes=evidence.model.nodes_of(bad.tensors) if evidence.model else (),

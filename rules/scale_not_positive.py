@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from int8doctor import Evidence, Finding, Rule
 from int8doctor.rulekit import counted, listed
 
+from ._advice import calibrate_again
 from ._bad_entries import grade
 
 
@@ -18,8 +19,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         )
         yield RULE.finding(
             f"zero or negative scale on {counted(len(bad.tensors), 'tensor')}: {listed(bad.tensors)}",
-            f"check {cause}, delete the cache and calibrate again; `int8doctor calibrate` gives all-zero "
-            "tensors a safe range",
+            f"check {cause}, then {calibrate_again(evidence)}; `int8doctor fix` gives all-zero tensors a safe range",
             severity=bad.severity,
             tensors=bad.tensors,
             nodes=evidence.model.nodes_of(bad.tensors) if evidence.model else (),

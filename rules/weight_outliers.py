@@ -22,10 +22,20 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         yield RULE.finding(
             f"outliers set the weight scale of {counted(len(names), 'layer')}: in a channel of {listed(names, 1)}, "
             f"three quarters of the weights span {number(127 / ratios[names[0]])} of the 127 steps",
-            "keep these layers in FP16, or train with quantization (QAT); no activation range can mend weights",
+            "try `int8doctor fix --change-weights`, or keep these layers in FP16; no activation range can mend weights",
             nodes=names,
+            severity="note" if _is_harmless(evidence, names) else None,
+            size=ratios[names[0]],
             notes=[] if share is None else [f"that layer makes {share:.0%} of the output's noise (simulated)"],
         )
+
+
+def _is_harmless(evidence: Evidence, names: list[str]) -> bool:
+    """Measured on real samples, these layers' weights are not what hurts the output."""
+    comparison = evidence.comparison
+    if comparison is None or comparison.samples.kind == "synthetic":
+        return False
+    return not any(suspect.cause == "weights" and suspect.layer in names for suspect in comparison.suspects)
 
 
 RULE = Rule(
@@ -37,7 +47,7 @@ RULE = Rule(
     rank=60,
     thresholds={"ratio": 200, "ratio_when_harmful": 20},
     detects="An output channel whose largest weight dwarfs three quarters of the others. The limit is lower for a "
-    "layer whose weights were measured to harm the output.",
+    "layer whose weights were measured to harm the output. It is only a note when real samples show no such harm.",
     why="Each channel's scale comes from its largest weight, and the cache has no say in it. Re-parameterised "
     "blocks, such as RepVGG's, are known for this.",
     remedy="Keep the layer in FP16, or use quantization-aware training.",

@@ -6,9 +6,10 @@ from int8doctor.api.loading import prepare, protect_inputs, require_data, sample
 from int8doctor.config import Settings, checked
 from int8doctor.deploy.headers import header_for
 from int8doctor.deploy.target import resolve_target
+from int8doctor.diagnose.non_finite import refuse_non_finite
 from int8doctor.errors import InputError
 from int8doctor.evaluate.statistics import gather
-from int8doctor.files import write_output
+from int8doctor.files import guarded, write_output
 from int8doctor.quant.calibration import choose_range, share_through_pools
 from int8doctor.records.progress import Progress, no_progress
 from int8doctor.records.repair import Calibration
@@ -17,6 +18,7 @@ from int8doctor.scales import format_cache
 from int8doctor.wording import counted, listed
 
 
+@guarded()
 def calibrate(
     model: Path | str, output: Path | str, settings: Settings, *, progress: Progress = no_progress
 ) -> Calibration:
@@ -28,6 +30,7 @@ def calibrate(
     evaluator = prepare(model, None, settings, progress)
     if evaluator.reference.model.quantized:
         raise InputError(f"{model.name} is already quantized, so TensorRT would ignore a cache; use `fix`")
+    refuse_non_finite(evaluator, range(len(evaluator.samples)))
     binned = () if settings.method == "minmax" else set(evaluator.reference.layout.activations())
     distributions = gather(evaluator, range(len(evaluator.samples)), binned)
     ranges = {name: choose_range(d, settings.method, settings.percentile) for name, d in distributions.items()}

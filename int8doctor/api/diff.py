@@ -62,10 +62,10 @@ def _on_model(
     report: DiffReport, path: Path, old: ScaleTable, new: ScaleTable, settings: Settings, progress: Progress
 ) -> tuple[DiffReport, str | None]:
     """The report with rounded tensors first, and the model's main input."""
-    from int8doctor.quant.loaded import load_model
+    from int8doctor.api.models import model_for
     from int8doctor.quant.placement import place
 
-    model = load_model(path, old, settings)
+    model = model_for(path, old, settings)
     if model.quantized:
         raise InputError(f"{path.name} is already quantized, so scale files do not apply; give the float model")
     plans = model.plan, place(model.layout, new)

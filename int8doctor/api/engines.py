@@ -19,7 +19,7 @@ from int8doctor.diagnose.live_run import LiveRun
 from int8doctor.diagnose.saved_run import measure_saved
 from int8doctor.errors import InputError
 from int8doctor.evaluate.evaluator import Evaluator
-from int8doctor.metrics.scorer import against_goal
+from int8doctor.metrics.status import against_goal
 from int8doctor.quant.facts import is_transformer
 from int8doctor.records.comparison import Comparison
 from int8doctor.records.device import Target

@@ -12,19 +12,21 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from int8doctor.api.provenance import RUNNING_LIBRARIES, digests, provenance
-from int8doctor.checks.gate import changes_since, failures
+from int8doctor.checks.baseline import changes_since
+from int8doctor.checks.gate import failures, worst_of
 from int8doctor.checks.loader import load_rules
 from int8doctor.checks.runner import check_ignores, range_fault, run_rules
-from int8doctor.config import EVERY_OUTPUT, Settings, checked
-from int8doctor.data.declared import declared_preprocessing
+from int8doctor.config import EVERY_OUTPUT, Settings, checked, with_deepstream
+from int8doctor.data.declared import declared_preprocessing, each_size
 from int8doctor.deploy.target import resolve_target
 from int8doctor.device.layer_info import read_layer_info
 from int8doctor.device.log import read_log
+from int8doctor.device.profile import read_timing
 from int8doctor.errors import InputError
 from int8doctor.files import open_input
 from int8doctor.records.preprocessing import implied_by
 from int8doctor.records.progress import Progress, no_progress
-from int8doctor.records.report import Report, ScaleSummary, Skipped, Suggestion
+from int8doctor.records.report import Report, ScaleSummary, Skipped
 from int8doctor.records.rule import Evidence, Rule
 from int8doctor.records.scales import ScaleTable, reported, usable
 from int8doctor.report.json import load_report
@@ -47,30 +49,55 @@ def inspect(
 ) -> Report:
     """Diagnose a model and its scales. Either may be left out, and a lone file may be of either kind."""
     settings = checked(settings)
+    first, second, settings = with_deepstream(
+        Path(model) if model else None, Path(scales) if scales else None, settings
+    )
     _check_options(settings)
     rules = load_rules(settings.rules_dir)
     check_ignores(settings.ignore, rules)
     baseline = _read_baseline(settings.baseline) if settings.baseline else None
-    model_path, scales_path, table = _sort_out(Path(model) if model else None, Path(scales) if scales else None)
+    model_path, scales_path, table = _sort_out(first, second)
     evidence = _from_files(table, settings)
-    evaluator, measurement, why_not_compared = None, None, "no model was given"
+    reports = {}
     with ThreadPoolExecutor(1) as aside:  # a core is idle while the libraries load
         files = aside.submit(digests, {"model": model_path, "scales": scales_path}, settings)
-        if model_path is None:
-            evidence = _without_model(evidence, settings)
-        else:
-            loaded, evidence = _load(model_path, evidence, settings)
-            evaluator, why_not_compared = _evaluator(loaded, settings, progress)
-    if evaluator and model_path:
-        measurement, evidence = _measure(evaluator, model_path, evidence, rules, settings)
+        for sized in each_size(settings):
+            report = _diagnose(model_path, scales_path, evidence, rules, sized, progress)
+            if baseline and settings.baseline:
+                changes = changes_since(baseline, settings.baseline.name, report, settings.max_accuracy_drop)
+                report = structs.replace(report, baseline=changes)
+            reasons = failures(report, settings.fail_on, settings.strict)
+            reports[sized.shape] = structs.replace(
+                report, verdict="fail" if reasons else "pass", verdict_reasons=reasons
+            )
+    libraries = () if model_path is None else ("numpy", "onnx") if settings.static else RUNNING_LIBRARIES
+    words: list[str | Path] = ["inspect", *filter(None, (model_path, scales_path))]
+    return structs.replace(worst_of(reports), provenance=provenance(words, files.result(), settings, libraries))
+
+
+def _diagnose(
+    model: Path | None,
+    scales: Path | None,
+    evidence: Evidence,
+    rules: Sequence[Rule],
+    settings: Settings,
+    progress: Progress,
+) -> Report:
+    """For one size of input, and not yet gated."""
+    evaluator, measurement, why_not_compared = None, None, "no model was given"
+    if model is None:
+        evidence = _without_model(evidence, settings)
+    else:
+        loaded, evidence = _load(model, evidence, settings)
+        evaluator, why_not_compared = _evaluator(loaded, settings, progress)
+        if settings.compile:
+            from int8doctor.api.compiling import compile_given
+
+            evidence = structs.replace(evidence, compiled=compile_given(model, loaded, evaluator, evidence.target))
+    if evaluator and model:
+        measurement, evidence = _measure(evaluator, model, evidence, rules, settings)
         why_not_compared = measurement.why_not_compared
     outcome = run_rules(rules, evidence, why_not_compared, settings.ignore)
-    suggestions: tuple[Suggestion, ...] = ()
-    if evaluator and measurement and model_path:
-        from int8doctor.api.suggestions import Invocation, suggest
-
-        suggestions = suggest(evaluator, measurement, Invocation(model_path, scales_path, settings, evidence.target))
-    libraries = RUNNING_LIBRARIES if evidence.observations else ("numpy", "onnx") if model_path else ()
     report = Report(
         verdict="pass",
         scales=_summary(evidence),
@@ -78,16 +105,16 @@ def inspect(
         skipped=(*_not_compared(evaluator, why_not_compared), *outcome.skipped),
         comparison=evidence.comparison,
         checked=outcome.ran,
-        suggestions=suggestions,
         device=evidence.device,
-        provenance=provenance(
-            ["inspect", *filter(None, (model_path, scales_path))], files.result(), settings, libraries
-        ),
+        compiled=evidence.compiled,
+        timing=evidence.timing,
     )
-    if baseline and settings.baseline:
-        report = structs.replace(report, baseline=changes_since(baseline, settings.baseline.name, report))
-    reasons = failures(report, settings)
-    return structs.replace(report, verdict="fail" if reasons else "pass", verdict_reasons=reasons)
+    if not (evaluator and measurement and model):
+        return report
+    from int8doctor.api.suggestions import Invocation, suggest
+
+    suggestions = suggest(evaluator, measurement, Invocation(model, scales, settings, evidence.target))
+    return structs.replace(report, suggestions=suggestions)
 
 
 def _check_options(settings: Settings) -> None:
@@ -127,12 +154,14 @@ def _sort_out(first: Path | None, second: Path | None) -> tuple[Path | None, Pat
 
 def _from_files(table: ScaleTable | None, settings: Settings) -> Evidence:
     log = read_log(settings.log) if settings.log else None
+    engine = read_layer_info(settings.layer_info) if settings.layer_info else log.engine if log else None
     return Evidence(
         scales=table,
         preprocessing=declared_preprocessing(settings),
         target=resolve_target(settings, log),
         log=log,
-        engine=read_layer_info(settings.layer_info) if settings.layer_info else log.engine if log else None,
+        engine=engine,
+        timing=read_timing(engine, settings.profile, settings.float_profile),
         min_score=settings.min_scores().get(EVERY_OUTPUT),
         min_scores=settings.min_scores(),
         max_accuracy_drop=settings.max_accuracy_drop,
@@ -141,9 +170,9 @@ def _from_files(table: ScaleTable | None, settings: Settings) -> Evidence:
 
 
 def _load(path: Path, evidence: Evidence, settings: Settings) -> tuple["LoadedModel", Evidence]:
-    from int8doctor.quant.loaded import load_model
+    from int8doctor.api.models import model_for
 
-    model = load_model(path, evidence.scales, settings, evidence.engine if settings.layer_info else None)
+    model = model_for(path, evidence.scales, settings, evidence.engine if settings.layer_info else None)
     return model, structs.replace(
         evidence,
         model=model.facts(),
@@ -194,18 +223,21 @@ def _measure(
 def _not_compared(evaluator: "Evaluator | None", reason: str) -> tuple[Skipped, ...]:
     if reason or evaluator is None:
         return (Skipped("comparison", reason),)
-    from int8doctor.diagnose.measurement import left_out_notes
+    from int8doctor.diagnose.measurement import left_out_notes, unscored_outputs
 
     caveats = dict.fromkeys(metric.caveat for metric in evaluator.scorer.metrics)
     return (
         *(Skipped("comparison past plugins", note, optional=True) for note in left_out_notes(evaluator.reference)),
         *(Skipped("task score", caveat) for caveat in caveats if caveat),
+        *(Skipped("task score", f"`{name}` is not scored: {why}") for name, why in unscored_outputs(evaluator).items()),
     )
 
 
 def _without_model(evidence: Evidence, settings: Settings) -> Evidence:
     if not (evidence.scales or evidence.log or evidence.engine):
         raise InputError("there is nothing to inspect; give a model, a scale file, --log or --layer-info")
+    if settings.compile:
+        raise InputError("--compile needs a model; give the ONNX file before the scale file")
     if settings.data or settings.device_outputs or settings.reference or settings.backend == "tensorrt":
         raise InputError("samples and devices need a model to run; give the ONNX file before the scale file")
     return structs.replace(evidence, scales_input=guess_input(evidence.scales) if evidence.scales else None)

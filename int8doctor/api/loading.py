@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from int8doctor.api.models import model_for
 from int8doctor.config import Settings
 from int8doctor.data.declared import declared_preprocessing
 from int8doctor.data.load import load_samples
@@ -13,7 +14,7 @@ from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.evaluate.reference import Reference
 from int8doctor.files import refuse_overwrite
 from int8doctor.metrics.context import Scoring
-from int8doctor.quant.loaded import LoadedModel, load_model
+from int8doctor.quant.loaded import LoadedModel
 from int8doctor.records.preprocessing import implied_by
 from int8doctor.records.progress import Progress
 from int8doctor.records.scales import ScaleTable, usable
@@ -22,7 +23,7 @@ _LARGEST_INPUT_RANGE = 1e6
 
 
 def prepare(model: Path, table: ScaleTable | None, settings: Settings, progress: Progress) -> Evaluator:
-    return evaluator_for(load_model(model, table, settings), settings, progress)
+    return evaluator_for(model_for(model, table, settings), settings, progress)
 
 
 def evaluator_for(model: LoadedModel, settings: Settings, progress: Progress) -> Evaluator:

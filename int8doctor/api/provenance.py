@@ -12,7 +12,7 @@ from int8doctor.records.report import InputFile, Provenance
 from int8doctor.version import __version__
 
 RUNNING_LIBRARIES = ("numpy", "onnx", "onnxruntime", "polygraphy")
-SAMPLE_OPTIONS = ("data", "preprocess", "mean", "std", "bgr", "resize", "shape", "max_samples")
+SAMPLE_OPTIONS = ("data", "preprocess", "mean", "std", "bgr", "resize", "filter", "shape", "max_samples")
 _OUTPUT_OPTIONS = ("out", "json", "html", "markdown", "junit", "csv", "anonymize", "pictures")
 
 

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from msgspec import structs
 
+from int8doctor.api.deploying import cache_build_command, traits_of
 from int8doctor.api.provenance import SAMPLE_OPTIONS, command_line, shown_path
 from int8doctor.config import Settings
 from int8doctor.deploy.pins import fallback_of
-from int8doctor.deploy.recipes import trtexec_command
 from int8doctor.diagnose.measurement import Measurement
 from int8doctor.evaluate.evaluator import Evaluator
-from int8doctor.quant.loaded import LoadedModel
 from int8doctor.quant.placement import place
 from int8doctor.records.device import Target
 from int8doctor.records.report import Suggestion
@@ -20,7 +19,7 @@ from int8doctor.records.scales import TRTEXEC_ALGORITHM
 from int8doctor.repair.remedies import Remedy, remedies
 from int8doctor.wording import counted, listed, percent
 
-_REPEATED_OPTIONS = (*SAMPLE_OPTIONS, "reference", "task", "min_score", "gpu", "trt_version")
+_REPEATED_OPTIONS = (*SAMPLE_OPTIONS, "reference", "task", "min_score", "gpu", "dla", "trt_version")
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ def suggest(evaluator: Evaluator, measurement: Measurement, invocation: Invocati
     found: list[Suggestion] = []
     for remedy in remedies(evaluator, measurement):
         if remedy.kind == "float-layers":
-            found += _float_layers(remedy, evaluator.reference.model, measurement.observations.peaks, invocation)
+            found += _float_layers(remedy, evaluator, measurement.observations.peaks, invocation)
         else:
             found.append(_better_ranges(remedy, invocation))
     return tuple(found) or (Suggestion(title="search for a repair", command=invocation.fix_command()),)
@@ -61,8 +60,9 @@ def _better_ranges(remedy: Remedy, invocation: Invocation) -> Suggestion:
 
 
 def _float_layers(
-    remedy: Remedy, model: LoadedModel, peaks: Mapping[str, float], invocation: Invocation
+    remedy: Remedy, evaluator: Evaluator, peaks: Mapping[str, float], invocation: Invocation
 ) -> Iterator[Suggestion]:
+    model = evaluator.reference.model
     assert model.table
     fallback = fallback_of(
         model.layout, place(model.layout, model.table), remedy.candidate.plan, peaks, invocation.target
@@ -73,12 +73,13 @@ def _float_layers(
     precisions = " and ".join(sorted({layer.precision.upper() for layer in fallback.layers}))
     share = percent(sum(layer.macs_share for layer in fallback.layers))
     detail = f"They read the suspect tensors or hold the suspect weights, and do {share} of the work."
-    command = invocation.fix_command()
+    command = None
     if invocation.scales and model.table.format == "tensorrt-cache":  # trtexec reads nothing else
-        command = trtexec_command(
-            fallback, shown_path(invocation.model), shown_path(invocation.scales), invocation.target
+        files = shown_path(invocation.model), shown_path(invocation.scales)
+        command = cache_build_command(
+            fallback, *files, invocation.target, traits_of(evaluator, remedy.candidate, peaks)
         )
-        if model.table.algorithm != TRTEXEC_ALGORITHM:
+        if command and model.table.algorithm != TRTEXEC_ALGORITHM:
             detail += " First give the cache an `EntropyCalibration2` header, or trtexec ignores it."
     title = f"run {counted(len(names), 'layer')} in {precisions}: {listed(names)}"
-    yield Suggestion(title=title, detail=detail, command=command, gain=remedy.gain)
+    yield Suggestion(title=title, detail=detail, command=command or invocation.fix_command(), gain=remedy.gain)

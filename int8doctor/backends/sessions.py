@@ -11,6 +11,7 @@ import onnxruntime as ort
 from onnxruntime.capi import _pybind_state as ort_state
 from polygraphy.backend.onnxrt import OnnxrtRunner
 
+from int8doctor.backends.repeatable import fix_random_draws
 from int8doctor.errors import InputError, Int8DoctorError
 from int8doctor.graph.assemble import Assembly
 from int8doctor.graph.network import Array, Node, Tensors
@@ -34,6 +35,7 @@ class Session:
     """One model on one thread. Callers run samples side by side, which scales better than operators do."""
 
     def __init__(self, assembly: Assembly, provider: str = "cpu") -> None:
+        fix_random_draws(assembly.model)
         options = _options()
         values = [ort.OrtValue.ortvalue_from_numpy(_dense(array)) for array in assembly.weights.values()]
         if values:

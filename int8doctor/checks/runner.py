@@ -16,6 +16,8 @@ _SEVERITY_ORDER = {"error": 0, "warning": 1, "note": 2}
 _NO_SCALES = {"scales": "there are no scales: no scale file was given, and no Q/DQ nodes hold any"}
 _FROM_DEVICE = {
     "target": "no --gpu or --trt-version was given",
+    "compiled": "no --compile was given",
+    "timing": "no --profile was given",
     "log": "no --log was given",
     "engine": "no --layer-info or verbose --log was given",
     "device": "no --device-outputs or --backend tensorrt was given",
@@ -52,8 +54,11 @@ def run_rules(rules: Sequence[Rule], evidence: Evidence, why_not_run: str, ignor
             skipped.append(Skipped(rule.name, str(reason)))
             continue
         ran.append(rule.name)
-        found += [(rule, structs.replace(f, ignored=_is_ignored(f, ignores))) for f in findings]
-    found.sort(key=lambda pair: (pair[1].ignored, _SEVERITY_ORDER[pair[1].severity], pair[0].rank))
+        found += [
+            (rule, structs.replace(f, ignored=_is_ignored(f, ignores), impact_share=_impact_share(f, evidence)))
+            for f in findings
+        ]
+    found.sort(key=lambda pair: (pair[1].ignored, _SEVERITY_ORDER[pair[1].severity], pair[1].is_harmless, pair[0].rank))
     return Checked(_fold_symptoms(found, evidence), tuple(skipped), tuple(ran))
 
 
@@ -71,6 +76,13 @@ def _findings(rule: Rule, evidence: Evidence) -> list[Finding]:
     if not all(isinstance(finding, Finding) and finding.severity in _SEVERITY_ORDER for finding in findings):
         raise InputError(f"the rule `{rule.name}` gave something other than a finding; use RULE.finding()")
     return findings
+
+
+def _impact_share(finding: Finding, evidence: Evidence) -> float | None:
+    names = {*finding.tensors, *finding.nodes}
+    layers = evidence.comparison.layers if evidence.comparison else ()
+    named = [layer for layer in layers if not names.isdisjoint((*layer.nodes, *layer.outputs))]
+    return round(sum(layer.impact_share or 0 for layer in named), 4) if named else None
 
 
 def _is_ignored(finding: Finding, ignores: Sequence[str]) -> bool:

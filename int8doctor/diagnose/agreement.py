@@ -11,6 +11,7 @@ from int8doctor.data.samples import Batch
 from int8doctor.errors import InputError
 from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.evaluate.reference import spread
+from int8doctor.graph import ops
 from int8doctor.graph.network import Array, Tensors
 from int8doctor.metrics.noise import decibels, energy, noise, sqnr_db
 from int8doctor.metrics.scorer import Tally, relative_noise
@@ -19,8 +20,6 @@ from int8doctor.records.device import DeviceRun, Engine, TensorAgreement
 
 MARKS_PER_BUILD = 8
 """Each marked tensor splits fusions, so an engine with many is no longer the engine in question."""
-
-_SIZED_BY_VALUES = frozenset({"NonZero", "Compress", "Unique"})
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ class Agreement:
 
     def __init__(self, evaluator: Evaluator, origin: str) -> None:
         self._evaluator, self._origin, self._scorer = evaluator, origin, evaluator.scorer
-        self._shapes_are_fixed = _SIZED_BY_VALUES.isdisjoint(
+        self._shapes_are_fixed = ops.SIZED_BY_VALUES.isdisjoint(
             node.op for node in evaluator.reference.layout.network.nodes
         )
         self._energies: dict[str, Array] = defaultdict(lambda: np.zeros(3))

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec import structs
 
+from int8doctor.diagnose.distributions import measure_distributions
 from int8doctor.diagnose.probes import (
     Errors,
     is_quantized,
     layers_of,
     measure_errors,
-    measure_histograms,
     own_part,
     screened,
     total_errors,
+    with_views_merged,
 )
 from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.evaluate.reference import spread
@@ -23,7 +24,7 @@ from int8doctor.graph.fusion import FusedLayer
 from int8doctor.graph.network import Array
 from int8doctor.metrics.noise import decibels, sqnr_db
 from int8doctor.quant.plan import Plan, Quantizer
-from int8doctor.records.comparison import Cause, Histogram, Layer, SampleSet, Suspect, TensorRange
+from int8doctor.records.comparison import Cause, Histogram, Layer, Outliers, SampleSet, Suspect, TensorRange
 from int8doctor.records.scales import reported, usable
 from int8doctor.wording import counted, number, percent
 
@@ -56,12 +57,12 @@ def compare_layers(
     blamed = study.blame(loses_accuracy)
     suspects = study.suspects(blamed)
     earliest = min(blamed, key=study.layers.index, default=None)
-    histograms = measure_histograms(
+    distributions = measure_distributions(
         evaluator, [s.tensor for s in suspects[:_MOST_CONTENDERS] if s.tensor], peaks, study.probes[::2]
     )
     return Layerwise(
         layers=tuple(map(study.row, study.layers)),
-        ranges=tuple(study.tensor_range(name, histograms.get(name)) for name in study.faults),
+        ranges=tuple(study.tensor_range(name, *distributions.get(name, ())) for name in study.faults),
         suspects=suspects,
         first_divergent=suspects[blamed.index(earliest)] if earliest else None,
         notes=study.notes(),
@@ -76,7 +77,7 @@ class _Study:
     ) -> None:
         self.evaluator, self.peaks, self.candidate = evaluator, peaks, evaluator.reference.model.candidate
         self.plan = plan = self.candidate.plan
-        self.layers = layers_of(evaluator.reference.layout, plan)
+        self.layers = with_views_merged(layers_of(evaluator.reference.layout, plan))
         self.own = {layer: own_part(plan, layer) for layer in self.layers}
         self.probes = spread(len(evaluator.samples), _PROBE_BATCHES)
         self.compared = spread(len(evaluator.samples), evaluator.affordable(*_COMPARED_BATCHES, passes=4))
@@ -84,7 +85,7 @@ class _Study:
         self.faults: dict[str, Cause | None] = {}
         for rounding in (rounding for layer in self.layers for rounding in self.own[layer].roundings):
             name, quantizer = rounding.tensor, rounding.quantizer
-            entry = structs.replace(self.tensor_range(name, None), range=reported(quantizer.range))
+            entry = structs.replace(self.tensor_range(name), range=reported(quantizer.range))
             fault = range_fault(entry, samples) if usable(quantizer.scale) else "invalid-scale"
             self.faults[name] = self.faults.get(name) or fault
 
@@ -183,7 +184,7 @@ class _Study:
             inputs=layer.inputs,
             outputs=layer.outputs,
             precision="int8" if not layer.nodes or layer.head.id in self.plan.int8 else "float",
-            macs=layer.macs,
+            macs=layer.work,
             local_sqnr_db=sqnr_db(total.signal, total.local) if is_quantized(self.plan, layer) else None,
             clipping_sqnr_db=ratio(total.clipping),
             rounding_sqnr_db=ratio(total.rounding),
@@ -194,7 +195,9 @@ class _Study:
             impact_samples=self._count(self.measured_on[layer]) if measured else 0,
         )
 
-    def tensor_range(self, name: str, histogram: Histogram | None) -> TensorRange:
+    def tensor_range(
+        self, name: str, histogram: Histogram | None = None, outliers: Outliers | None = None
+    ) -> TensorRange:
         return TensorRange(
             tensor=name,
             range=reported(self.plan.by_tensor[name][0].quantizer.range),
@@ -202,6 +205,7 @@ class _Study:
             clipped_share=round(self.errors[name].clipped_share, 6),
             fault=self.faults.get(name),
             histogram=histogram,
+            outliers=outliers,
         )
 
     def notes(self) -> tuple[str, ...]:

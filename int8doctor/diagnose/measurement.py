@@ -1,11 +1,12 @@
 """Everything that running a model shows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec import structs
 
 from int8doctor.diagnose.layerwise import RangeFault, compare_layers
+from int8doctor.diagnose.non_finite import find_non_finite
 from int8doctor.diagnose.normalization import first_layer_std
 from int8doctor.diagnose.stability import range_spreads
 from int8doctor.errors import InputError
@@ -51,7 +52,7 @@ def measure(evaluator: Evaluator, range_fault: RangeFault) -> Measurement:
         return Measurement(_observe(evaluator), why_not_compared=_why_not_compared(model))
 
     tallies = evaluator.evaluate(model.candidate, range(len(samples)), "Scoring the samples")
-    observations = _observe(evaluator)
+    observations = _observe(evaluator, tallies)
     outputs, most_drop = evaluator.scorer.scores(tallies), evaluator.scoring.max_accuracy_drop
     if most_drop is not None and all(score.fp32_accuracy is None for score in outputs):
         raise InputError(
@@ -70,10 +71,17 @@ def measure(evaluator: Evaluator, range_fault: RangeFault) -> Measurement:
         layers=layerwise.layers,
         ranges=layerwise.ranges,
         int8_share=model.candidate.int8_share,
-        notes=(*model.notes, *layerwise.notes, *left_out_notes(evaluator.reference)),
+        notes=(
+            *model.notes,
+            *layerwise.notes,
+            *left_out_notes(evaluator.reference),
+            *_stand_in_notes(evaluator.reference),
+        ),
+        formats={name: round(share, 6) for name, share in model.plan.format_shares(model.layout.layers).items()},
+        worst_samples=evaluator.scorer.worst_samples(tallies) if evaluator.scorer.judged else (),
     )
     if samples.kind == "user":
-        by_subset, by_batching = range_spreads(evaluator, observations.peaks, loses_accuracy)
+        by_subset, by_batching = range_spreads(evaluator, observations.peaks)
         observations = structs.replace(observations, by_subset=by_subset, by_batching=by_batching)
     count = evaluator.affordable(max(_FEWEST_TRIALS, len(samples) // 8), _MOST_TRIALS)
     trials = {index: tallies[index] for index in spread(len(samples), count)}
@@ -82,7 +90,7 @@ def measure(evaluator: Evaluator, range_fault: RangeFault) -> Measurement:
     )
 
 
-def _observe(evaluator: Evaluator) -> Observations:
+def _observe(evaluator: Evaluator, tallies: Sequence[Tally] = ()) -> Observations:
     samples, peaks = evaluator.samples, evaluator.peaks()
     return Observations(
         sample_kind=samples.kind,
@@ -91,6 +99,7 @@ def _observe(evaluator: Evaluator) -> Observations:
         peaks=peaks,
         problems=samples.problems(),
         first_layer_std=first_layer_std(evaluator),
+        non_finite=find_non_finite(evaluator, evaluator.reference.model.candidate, tallies),
     )
 
 
@@ -114,6 +123,24 @@ def _correct(evaluator: Evaluator, comparison: Comparison, seen: Observations, b
     scorer = evaluator.scorer
     scores = scorer.scores(evaluator.evaluate(candidate, batches, "Correcting ranges")) if scorer.judged else None
     return Correction(faulty, is_total, candidate, scores)
+
+
+def _stand_in_notes(reference: Reference) -> list[str]:
+    return [
+        f"`{output}` is no plain tensor of a fixed size, so it is scored through {listed(behind)}."
+        for output, behind in reference.stand_ins.items()
+        if behind
+    ]
+
+
+def unscored_outputs(evaluator: Evaluator) -> dict[str, str]:
+    """Those that no metric looks at, though the user did not ask to ignore them; and why."""
+    reference, first = evaluator.reference, evaluator.fp32_outputs(evaluator.reference.batch(0))
+    scored = {metric.output for metric in evaluator.scorer.metrics}
+    empty = [name for name, values in first.items() if not values.size and name not in scored]
+    return {name: "it is empty in these samples" for name in empty if evaluator.scoring.tasks.get(name) != "ignore"} | {
+        name: "it is no tensor, and none lies behind it" for name, behind in reference.stand_ins.items() if not behind
+    }
 
 
 def left_out_notes(reference: Reference) -> list[str]:

@@ -1,31 +1,49 @@
 """Each layer's own error, inherited error and effect on the output, measured on a few samples."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from int8doctor.data.samples import Batch
 from int8doctor.evaluate.evaluator import Evaluator
+from int8doctor.graph import ops
 from int8doctor.graph.fusion import FusedLayer
 from int8doctor.graph.layout import Layout
 from int8doctor.graph.network import Array, Tensors
 from int8doctor.metrics.noise import energy, noise
 from int8doctor.quant.candidate import Candidate
 from int8doctor.quant.plan import Plan, Quantizer
-from int8doctor.records.comparison import Histogram
-from int8doctor.records.scales import usable
 
 _MOST_MEASURED = 150
 """Impact costs half a pass for each layer, so a deeper network is screened first."""
 _LAST_LAYERS = 30
-_HISTOGRAM_BINS = 64
 
 
 def layers_of(layout: Layout, plan: Plan) -> list[FusedLayer]:
     """The layout's, after one without nodes for each input that is rounded."""
     inputs = (spec.name for spec in layout.network.inputs if spec.name in plan.by_tensor)
     return [*(FusedLayer(name, (), (), (name,), 0) for name in inputs), *layout.layers]
+
+
+def with_views_merged(layers: Sequence[FusedLayer]) -> list[FusedLayer]:
+    """A view of a tensor that nothing else reads holds the same values, so it joins its source's layer."""
+    readers = Counter(name for layer in layers for name in layer.inputs)
+    merged: list[FusedLayer] = []
+    position: dict[str, int] = {}
+    for layer in layers:
+        is_view = layer.nodes and all(node.op in ops.VIEWS for node in layer.nodes) and len(layer.inputs) == 1
+        if is_view and readers[layer.inputs[0]] == 1 and layer.inputs[0] in position:
+            at = position[layer.inputs[0]]
+            merged[at] = replace(
+                merged[at], nodes=merged[at].nodes + layer.nodes, outputs=merged[at].outputs + layer.outputs
+            )
+        else:
+            at = len(merged)
+            merged.append(layer)
+        position |= dict.fromkeys(layer.outputs if layer.nodes else (), at)
+    return merged
 
 
 def own_part(plan: Plan, layer: FusedLayer) -> Plan:
@@ -130,23 +148,3 @@ def screened(
 
     chosen = set(sorted(quantized, key=priority, reverse=True)[:_MOST_MEASURED])
     return [layer for layer in quantized if layer in chosen]
-
-
-def measure_histograms(
-    evaluator: Evaluator, tensors: Sequence[str], peaks: Mapping[str, float], batches: Sequence[int]
-) -> dict[str, Histogram]:
-    tensors = [name for name in tensors if usable(peaks[name])]
-    if not tensors:
-        return {}
-    segments = evaluator.segments(evaluator.reference.unquantized)
-
-    def work(batch: Batch) -> Array:
-        fp32 = segments.float_pass(batch.feed)
-        magnitudes = {name: np.abs(fp32[name][fp32[name] != 0]) for name in tensors}
-        return np.array([np.histogram(magnitudes[n], _HISTOGRAM_BINS, (0, peaks[n]))[0] for n in tensors])
-
-    counts = np.sum(list(evaluator.each(work, batches, "Drawing histograms")), axis=0)
-    return {
-        name: Histogram(float(f"{peaks[name]:.6g}"), tuple(float(f"{n / max(row.sum(), 1):.3g}") for n in row))
-        for name, row in zip(tensors, counts, strict=True)
-    }

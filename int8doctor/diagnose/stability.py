@@ -1,54 +1,59 @@
 """How much TensorRT's ranges would move if calibration were repeated a little differently."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from typing import get_args
 
 import numpy as np
 
+from int8doctor.config import Method
 from int8doctor.data.samples import Batch
 from int8doctor.evaluate.evaluator import Evaluator
-from int8doctor.evaluate.reference import spread
 from int8doctor.evaluate.statistics import batch_histograms
 from int8doctor.graph.network import Array
-from int8doctor.quant.calibration import BINS, entropy_cut
+from int8doctor.quant.calibration import BINS, Distribution, choose_range, entropy_cut
 from int8doctor.records.rule import RangeSpread
 from int8doctor.records.scales import usable
 
 _FEW_SAMPLES = 32
-_MOST_BATCHES = 16
+_MOST_OVERSHOOT, _MANY = 1.06, 0.15
+"""An entropy range may lie a little above its peak."""
+_SAME, _CLOSE = 1e-4, 0.02
 _CUT_STRIDE = 8
 _CLIPPING_RATIO, _FEWEST_CLIPPING = 0.85, 0.1
 
 Spreads = tuple[RangeSpread, ...]
 
 
-def range_spreads(evaluator: Evaluator, peaks: Mapping[str, float], loses_accuracy: bool) -> tuple[Spreads, Spreads]:
+def range_spreads(evaluator: Evaluator, peaks: Mapping[str, float]) -> tuple[Spreads, Spreads]:
     """The spreads between halves of the samples, and between batchings. Each is empty where it is no risk."""
-    count, is_entropy = evaluator.samples.count, _is_entropy(evaluator, peaks)
-    by_subset = count < _FEW_SAMPLES
-    by_batching = is_entropy and (by_subset or loses_accuracy)
-    tops = {
-        name: top for name, top in peaks.items() if name in evaluator.reference.model.plan.by_tensor and usable(top)
-    }
-    if len(evaluator.samples) < 2 or not (tops and (by_subset or by_batching)):
+    plan, is_entropy = evaluator.reference.model.plan, _is_entropy(evaluator, peaks)
+    ranges = {r.tensor: r.quantizer.range for r in plan.roundings if usable(peaks.get(r.tensor, 0))}
+    tops = {name: peaks[name] for name in ranges if usable(ranges[name])}
+    unreached = sum(ranges[name] > _MOST_OVERSHOOT * top for name, top in tops.items())
+    # Ranges that these samples do not reach were calibrated on others, of which nothing is known.
+    if len(evaluator.samples) < 2 or evaluator.samples.count >= _FEW_SAMPLES or unreached >= _MANY * len(tops):
         return (), ()
-
     segments = evaluator.segments(evaluator.reference.unquantized)
 
     def work(batch: Batch) -> Array:
         histograms = batch_histograms(segments.float_pass, batch, evaluator.samples.batch_size, tops)
         return np.array(list(histograms.values()), np.int32)
 
-    indices = spread(len(evaluator.samples), _FEW_SAMPLES if by_subset else _MOST_BATCHES)
-    by_tensor = np.stack(list(evaluator.each(work, indices, "Repeating calibration")), axis=1)
+    by_tensor = np.stack(list(evaluator.each(work, range(len(evaluator.samples)), "Repeating calibration")), axis=1)
     subsets, batchings = [], []
     for (name, top), batches in zip(tops.items(), by_tensor, strict=True):
-        if by_subset:
-            halves = [_range(half, len(half), is_entropy) for half in (batches[::2], batches[1::2])]
-            subsets.append(_spread(name, top, halves))
-        if by_batching:
-            orders = ((order, first) for order in (batches, batches[::-1]) for first in (1, 2, len(batches)))
-            batchings.append(_spread(name, top, [_range(order, first, True) for order, first in orders]))
+        halves = [_range(half, len(half), is_entropy) * top / BINS for half in (batches[::2], batches[1::2])]
+        orders = ((order, first) for order in (batches, batches[::-1]) for first in (1, 2, len(batches)))
+        grown = [_range(order, first, True) * top / BINS for order, first in orders] if is_entropy else []
+        ours = [choose_range(Distribution(top, batches.sum(axis=0)), method) for method in get_args(Method)]
+        # `calibrate` does not depend on batching, and its ranges are known to the last digit.
+        is_ours = any(math.isclose(size, ranges[name], rel_tol=_SAME) for size in ours)
+        is_calibrated = is_ours or any(math.isclose(size, ranges[name], rel_tol=_CLOSE) for size in grown)
+        subsets.append(RangeSpread(name, min(halves), max(halves), is_calibrated))
+        if grown:
+            grown = [ranges[name]] if is_ours else grown
+            batchings.append(RangeSpread(name, min(grown), max(grown), is_calibrated))
     return tuple(subsets), tuple(batchings)
 
 
@@ -59,10 +64,6 @@ def _is_entropy(evaluator: Evaluator, peaks: Mapping[str, float]) -> bool:
     return bool(table and (table.algorithm or "").startswith("Entropy")) and clipping >= _FEWEST_CLIPPING * len(
         roundings
     )
-
-
-def _spread(tensor: str, top: float, in_bins: Sequence[float]) -> RangeSpread:
-    return RangeSpread(tensor, min(in_bins) * top / BINS, max(in_bins) * top / BINS)
 
 
 def _last_bin(counts: Array) -> int:

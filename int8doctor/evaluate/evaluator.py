@@ -14,10 +14,11 @@ from int8doctor.backends.workers import in_parallel
 from int8doctor.data.samples import Batch, Samples
 from int8doctor.evaluate.float_runs import Run, external_run, watching_run
 from int8doctor.evaluate.reference import NothingToRun, Reference, size_of, spread
+from int8doctor.graph.hazards import hiding_places
 from int8doctor.graph.network import Array
 from int8doctor.metrics.context import Scoring, TaskContext
 from int8doctor.metrics.noise import peak, relative
-from int8doctor.metrics.scorer import Scorer, Tally, per_sample
+from int8doctor.metrics.scorer import Scorer, Tally, is_broken, per_sample
 from int8doctor.metrics.tasks import choose_metrics
 from int8doctor.quant.candidate import Candidate
 from int8doctor.quant.plan import Plan
@@ -41,6 +42,8 @@ class Evaluator:
         self._chooser: Evaluator | None = None
         self._peaks = np.full(len(reference.layout.boundaries()), np.nan)
         self._watched: set[int] = set()
+        self.fp32_not_finite: set[int] = set()
+        """The batches seen so far in which the float model made NaN, or gave infinity."""
 
     def affordable(self, fewest: int, most: int, passes: int = 1) -> int:
         """How often to repeat something that costs about this many passes: more often, the smaller the model."""
@@ -91,6 +94,8 @@ class Evaluator:
             with self._lock:
                 np.fmax(self._peaks, peaks, out=self._peaks)
                 self._watched.add(index)
+                if np.isnan(peaks).any() or any(is_broken(values[name]) for name in outputs):
+                    self.fp32_not_finite.add(index)
         return {name: values[name] for name in outputs}
 
     def peaks(self) -> dict[str, float]:
@@ -103,10 +108,10 @@ class Evaluator:
     @cached_property
     def scorer(self) -> Scorer:
         with np.errstate(all="ignore"):
-            metrics = choose_metrics(replace((self._chooser or self)._task_context(), samples=self.samples))
-        if not metrics:
-            raise NothingToRun("nothing can be compared: every output is empty")
-        return Scorer(metrics, self.scoring.min_scores, self.samples.kind == "user")
+            context = replace((self._chooser or self)._task_context(), samples=self.samples)
+            if not (metrics := choose_metrics(context)):
+                raise NothingToRun("nothing can be compared: every output is empty")
+            return Scorer(metrics, context)
 
     def _task_context(self) -> TaskContext:
         """From all samples, or as many as can be kept."""
@@ -138,8 +143,16 @@ class Evaluator:
         kept.make_room(batches)
         if all(kept.get(index) is not None for index in batches):
             self._free(lambda key: True)
-        run = self.run(candidate)
-        return list(self.each(lambda b: scorer.tally(b, self.fp32_outputs(b), run(b.feed)), batches, stage))
+        hidden = hiding_places(self.reference.comparable(candidate).network, candidate.plan.by_tensor)
+        run = self.run(candidate, list(dict.fromkeys([*self.reference.outputs, *hidden])))
+
+        def work(batch: Batch) -> Tally:
+            fp32, values = self.fp32_outputs(batch), run(batch.feed)
+            is_finite = not any([*map(is_broken, (values.pop(n) for n in hidden if n not in fp32))])
+            is_finite &= self.reference.index_of(batch) not in self.fp32_not_finite
+            return scorer.tally(batch, fp32, values, is_finite)
+
+        return list(self.each(work, batches, stage))
 
     def impacts(self, candidate: Candidate, plans: Sequence[Plan], batches: Sequence[int], stage: str) -> Array:
         """Plans by metrics: noise over signal at the output, when each plan alone is applied to the network."""

@@ -1,6 +1,7 @@
 """What every candidate is compared with: the float model, the samples, and the FP32 results kept so far."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from threading import Lock
 from typing import Generic, TypeVar
 
@@ -9,6 +10,7 @@ from int8doctor.data.samples import Batch, Samples
 from int8doctor.errors import InputError
 from int8doctor.graph.layout import Layout, lay_out
 from int8doctor.graph.network import Array, Tensors
+from int8doctor.graph.outputs import with_comparable_outputs
 from int8doctor.graph.plugins import upstream_of_plugins
 from int8doctor.quant.candidate import Candidate
 from int8doctor.quant.loaded import LoadedModel
@@ -65,12 +67,13 @@ class Reference:
     def __init__(self, model: LoadedModel, samples: Samples) -> None:
         self.model, self.samples = model, samples
         network, stops = upstream_of_plugins(model.layout.network, can_run)
+        network, self.stand_ins = with_comparable_outputs(network, model.layout.shapes)
         self.left_out = tuple(model.layout.network.layer_names[node] for node in stops)
         self.outputs = tuple(name for name in network.outputs if name in network.varying and name in network.producer)
         if not self.outputs:
             cause = f"onnxruntime cannot run {listed(self.left_out)}" if stops else "no output depends on an input"
             raise NothingToRun(f"nothing can be compared: {cause}")
-        self.layout = lay_out(network, model.plan.by_tensor) if stops else model.layout
+        self.layout = lay_out(network, model.plan.by_tensor) if network is not model.layout.network else model.layout
         """The part of the float model that can be compared."""
         self.unquantized = Candidate(model.layout)
         self.kept_outputs: Kept[dict[str, Array]] = Kept(_KEPT_OUTPUT_BYTES)
@@ -92,5 +95,6 @@ class Reference:
         """A candidate's layout, cut where the reference's is."""
         if candidate.layout is self.model.layout:
             return self.layout
-        network, stops = upstream_of_plugins(candidate.layout.network, can_run)
-        return lay_out(network, candidate.plan.by_tensor) if stops else candidate.layout
+        if self.layout is self.model.layout:
+            return candidate.layout
+        return lay_out(replace(candidate.layout.network, outputs=self.outputs).pruned(), candidate.plan.by_tensor)

@@ -28,3 +28,8 @@ SHAPE_READERS = frozenset({"Shape", "Size"})
 SEQUENCE_WRITERS = frozenset(
     {"SplitToSequence", "SequenceConstruct", "SequenceInsert", "SequenceErase", "SequenceEmpty", "Optional"}
 )
+SIZED_BY_VALUES = frozenset({"NonZero", "Compress", "Unique"})
+
+MASK_CARRIERS = MOVES | {"Add", "Sub", "Sum", "Mul", "Div", "Min", "Max", "Neg", "Clip", "Where"}
+MASK_CARRIERS |= {"Expand", "Tile", "Trilu", "Gather"}
+"""They pass an attention mask on towards its Softmax."""

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from int8doctor.config import TaskChoice
 from int8doctor.data.samples import Samples
+from int8doctor.graph import ops
 from int8doctor.graph.network import Array, Network, Tensors
+from int8doctor.metrics.variation import Variation
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,23 @@ class TaskContext:
     """Whole, with any plugins behind the outputs that are scored."""
     samples: Samples
     asked: Scoring
+    _variations: dict[str, Variation | None] = field(default_factory=dict)
 
     def values(self, output: str) -> list[Array]:
         """Of the samples for which the output is not empty."""
         return [sample[output] for sample in self.outputs if sample[output].size]
+
+    def variation(self, output: str) -> Variation | None:
+        if output not in self._variations:
+            self._variations[output] = Variation.of(self.values(output))
+        return self._variations[output]
+
+    def source(self, output: str) -> str:
+        """The operator that makes the output's values."""
+        node = self.network.producer[output]
+        while node.op in ops.SHUFFLES and node.inputs[0] in self.network.producer:
+            node = self.network.producer[node.inputs[0]]
+        return node.op
 
 
 def named(name: str, pattern: str) -> bool:

@@ -38,20 +38,23 @@ class ChannelCosine(Metric):
 
 
 def feature_metrics(output: str, context: TaskContext) -> list[Metric]:
-    """One for each group of channels of like size, so that large ones cannot hide small ones."""
     sample = context.values(output)[0]
     if sample.size == 1:
         return [Concordance(output)]
     if sample.ndim < 2 or sample.dtype.kind != "f":
         return [ChannelCosine(output)]
-    # A table's features are its columns.
-    axis = channel_axis(sample) if sample.ndim == 3 else sample.ndim - 1
-    rows = np.moveaxis(np.nan_to_num(sample), axis, 0).reshape(sample.shape[axis], -1).astype(np.float64)
+    axis = channel_axis(sample) if sample.ndim == 3 else sample.ndim - 1  # a table's features are its columns
+    return [ChannelCosine(output, axis, channels) for channels in channel_groups(sample, axis)]
+
+
+def channel_groups(values: Array, axis: int) -> list[Array | None]:
+    """Channels of like size, so that large ones cannot hide small ones. None stands for all."""
+    rows = np.moveaxis(np.nan_to_num(values), axis, 0).reshape(values.shape[axis], -1).astype(np.float64)
     sizes = np.sqrt(np.square(rows).mean(axis=1))
     order = np.argsort(-sizes, kind="stable")
     gaps = (sizes[order[:-1]] > _CHANNEL_GAP * sizes[order[1:]]) & (sizes[order[1:]] > 1e-6 * sizes.max())
     groups = np.split(order, np.flatnonzero(gaps) + 1)
     # A few quiet channels among many features are dead units, not a second kind of value.
     if len(groups) == 1 or len(groups[0]) > max(16, 0.9 * len(order)):
-        return [ChannelCosine(output)]
-    return [ChannelCosine(output, axis, np.sort(channels)) for channels in groups]
+        return [None]
+    return [np.sort(channels) for channels in groups]

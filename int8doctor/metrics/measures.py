@@ -74,6 +74,15 @@ def interval(numerators: Array, denominators: Array, counts_events: bool) -> tup
     return max(low, min(0.0, score)), min(high, 1.0)
 
 
+def paired_interval(differences: Array) -> tuple[float, float] | None:
+    """95% bounds of their mean."""
+    if len(differences) < 2:
+        return None
+    mean = float(differences.mean())
+    margin = _student_t(len(differences) - 1) * float(differences.std(ddof=1)) / math.sqrt(len(differences))
+    return round(mean - margin, 6), round(mean + margin, 6)
+
+
 def _wilson(share: float, count: float, z: float = 1.96) -> tuple[float, float]:
     centre = share + z * z / (2 * count)
     margin = z * math.sqrt(share * (1 - share) / count + z * z / (4 * count * count))

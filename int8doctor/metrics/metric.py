@@ -35,6 +35,10 @@ class Reading:
     noise: float
     detail: Any = None
     """Whatever else the metric's `compute` needs, such as classes or detections."""
+    sketch: Array | None = None
+    """A few FP32 values, and the same quantized ones."""
+    rivals: tuple["Reading", ...] = ()
+    is_finite: bool = True
 
     @property
     def value(self) -> float | None:
@@ -51,6 +55,10 @@ class Metric(ABC):
     """The score is a share of decisions, so a few that all agree prove little."""
     guessed = False
     """The task is not certain, or the score is a proxy: falling short is then only a warning."""
+    rivals: Sequence["Metric"] = ()
+    """Those of the other tasks that a guessed output may have."""
+    is_blind = False
+    """On these samples, an output that ignored its input would score well."""
     caveat: str | None = None
     """What it could not score, and the way out. Reports list it as a skipped check."""
 
@@ -69,6 +77,10 @@ class Metric(ABC):
         """The values whose noise stands for harm. Unlike the score, noise is smooth enough to rank layers by."""
         return outputs[self.output]
 
+    def values(self, outputs: Tensors) -> Array:
+        """What must follow the input. Unlike a view, it has the same layout in every sample."""
+        return outputs[self.output]
+
     def detail(self, pair: Pair) -> Any:
         return None
 
@@ -77,6 +89,8 @@ class Metric(ABC):
 
     def energies(self, pair: Pair) -> tuple[float, float]:
         """Of the signal and of the noise."""
+        if not pair.reference[self.output].size:
+            return 0.0, 0.0
         view = self.view(pair.reference, pair.inputs)
         signal = energy(view)
         return signal, noise(view, self.view(pair.quantized, pair.inputs)) if self.is_comparable(pair) else signal
@@ -84,7 +98,12 @@ class Metric(ABC):
     def update(self, pair: Pair) -> Reading:
         if not self.is_comparable(pair):
             return Reading(pair.identity.index, 0.0, 1.0, *self.energies(pair))
+        if not pair.reference[self.output].size:
+            return Reading(pair.identity.index, 0.0, 0.0, 0.0, 0.0)
         return Reading(pair.identity.index, *self.measure(pair), *self.energies(pair), self.detail(pair))
+
+    def sample_values(self, readings: Sequence[Reading]) -> list[float | None]:
+        return [reading.value for reading in readings]
 
     def compute(self, readings: Sequence[Reading]) -> OutputScore:
         """The score, not yet judged."""

@@ -1,7 +1,7 @@
 """Scoring a network's outputs over many samples."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from msgspec import structs
@@ -9,9 +9,15 @@ from msgspec import structs
 from int8doctor.config import EVERY_OUTPUT
 from int8doctor.data.samples import Batch
 from int8doctor.graph.network import Array, Tensors
+from int8doctor.metrics.context import TaskContext
 from int8doctor.metrics.metric import Metric, Pair, Reading
 from int8doctor.metrics.noise import relative
-from int8doctor.records.comparison import OutputScore
+from int8doctor.metrics.status import with_status
+from int8doctor.metrics.variation import Variation, variation_kept
+from int8doctor.records.comparison import OtherReading, OutputScore, WorstSample
+
+_WORST_SAMPLES = 8
+_SKETCH_PILOTS = 16
 
 Tally = list[tuple[Reading, ...]]
 """For each sample of a batch, each metric's reading."""
@@ -39,15 +45,43 @@ def pairs(batch: Batch, reference: Tensors, quantized: Tensors) -> Iterator[Pair
     return map(Pair, batch.identities, *parts)
 
 
-@dataclass(frozen=True, eq=False)
-class Scorer:
-    metrics: Sequence[Metric]
-    min_scores: Mapping[str, float]
-    judged: bool
-    """False on synthetic samples, whose task scores say nothing about real ones."""
+def is_broken(values: Array, reference: Array | None = None) -> bool:
+    """Minus infinity is a usual way to rule a value out, so it counts only where the reference has none."""
+    if values.dtype.kind != "f" or not values.size:
+        return False
+    if not -np.inf < values.max() < np.inf:
+        return True
+    if reference is None or reference.shape != values.shape:
+        return False
+    return bool(values.min() == -np.inf and np.any(np.isneginf(values) & np.isfinite(reference)))
 
-    def tally(self, batch: Batch, reference: Tensors, quantized: Tensors) -> Tally:
-        return [tuple(metric.update(pair) for metric in self.metrics) for pair in pairs(batch, reference, quantized)]
+
+class Scorer:
+    def __init__(self, metrics: Sequence[Metric], context: TaskContext) -> None:
+        self.metrics, self.min_scores = metrics, context.asked.min_scores
+        self.judged = context.samples.kind == "user"
+        """False on synthetic samples, whose task scores say nothing about real ones."""
+        self._sketched = {metric: found for metric in metrics if (found := _sketch_positions(metric, context))}
+
+    def tally(self, batch: Batch, reference: Tensors, quantized: Tensors, inner_is_finite: bool = True) -> Tally:
+        """`inner_is_finite` is false when a quantizer turned NaN or infinity back into a number."""
+        return [
+            tuple(self._read(metric, pair, inner_is_finite) for metric in self.metrics)
+            for pair in pairs(batch, reference, quantized)
+        ]
+
+    def _read(self, metric: Metric, pair: Pair, inner_is_finite: bool) -> Reading:
+        fp32, quantized = pair.reference[metric.output], pair.quantized[metric.output]
+        shape, positions = self._sketched.get(metric, (None, None))
+        sketch = None
+        if positions is not None and fp32.shape == quantized.shape == shape:
+            sketch = np.array([metric.values(side).reshape(-1)[positions] for side in (pair.reference, pair.quantized)])
+        return replace(
+            metric.update(pair),
+            sketch=sketch,
+            rivals=tuple(rival.update(pair) for rival in metric.rivals),
+            is_finite=inner_is_finite and not (is_broken(fp32) or is_broken(quantized, fp32)),
+        )
 
     def energies(self, batch: Batch, reference: Tensors, quantized: Tensors) -> Array:
         """For each metric, the batch's signal and noise. This costs far less than a tally can."""
@@ -61,23 +95,53 @@ class Scorer:
         """One score for each output and metric: the worst, where channel groups give several."""
         worst: dict[tuple[str, str], OutputScore] = {}
         for metric, readings in self.readings(tallies).items():
-            score = self._with_status(metric.compute(readings))
-            if (score.value or 0) < (worst.setdefault(score.key, score).value or 0):
-                worst[score.key] = score
+            score = self._score(metric, readings)
+            worst[score.key] = min(worst.get(score.key, score), score, key=lambda s: (not s.ruined, s.value or 0))
         return tuple(worst.values())
 
     def min_score(self, output: str) -> float | None:
         return self.min_scores.get(output, self.min_scores.get(EVERY_OUTPUT))
 
-    def _with_status(self, score: OutputScore) -> OutputScore:
-        limit = self.min_score(score.name)
-        score = score if limit is None else structs.replace(score, threshold=limit)
-        if not self.judged or score.value is None or score.interval is None:
-            return score
-        if score.value >= score.threshold:
-            return structs.replace(score, status="pass")
-        is_sure = score.interval[1] < score.threshold and not score.guessed
-        return structs.replace(score, status="fail" if is_sure or limit is not None else "doubtful")
+    def _score(self, metric: Metric, readings: Sequence[Reading]) -> OutputScore:
+        score, limit = metric.compute(readings), self.min_score(metric.output)
+        others = (rival.compute([r.rivals[index] for r in readings]) for index, rival in enumerate(metric.rivals))
+        score = structs.replace(
+            score,
+            threshold=score.threshold if limit is None else limit,
+            other_readings=tuple(
+                OtherReading(o.task, o.metric, o.value, o.threshold) for o in others if o.value is not None
+            ),
+            variation_kept=variation_kept([r.sketch for r in readings if r.sketch is not None]),
+            not_finite=sum(not reading.is_finite for reading in readings),
+        )
+        return with_status(score, limit, metric.is_blind) if self.judged else score
+
+    def worst_samples(self, tallies: Iterable[Tally]) -> tuple[WorstSample, ...]:
+        """Each by its lowest score. Among equals, as all wrong classes are, the noisiest comes first."""
+        ranked = sorted(
+            (
+                value if reading.is_finite else 0.0,
+                -reading.noise / max(reading.signal, 1e-30),
+                reading.index,
+                metric.output,
+            )
+            for metric, readings in self.readings(tallies).items()
+            for reading, value in zip(readings, metric.sample_values(readings), strict=True)
+            if value is not None
+        )
+        worst: dict[int, WorstSample] = {}
+        for value, _, index, output in ranked:
+            worst.setdefault(index, WorstSample(index, output, round(value, 6)))
+        return tuple(worst.values())[:_WORST_SAMPLES]
+
+
+def _sketch_positions(metric: Metric, context: TaskContext) -> tuple[tuple[int, ...], Array] | None:
+    """The output's shape and the values to watch, where its score might not show that it has gone dead."""
+    samples = context.values(metric.output)
+    variation = Variation.of(metric.values({metric.output: values}) for values in samples[:_SKETCH_PILOTS])
+    if variation is None or not (variation.share < 0.5 or metric.guessed or metric.is_blind):
+        return None
+    return samples[0].shape, variation.positions()
 
 
 def relative_noise(tallies: Iterable[Tally]) -> Array:
@@ -89,12 +153,4 @@ def relative_noise(tallies: Iterable[Tally]) -> Array:
 def worst_score(scores: Iterable[OutputScore]) -> OutputScore | None:
     """The one with the least room above its threshold."""
     scored = (score for score in scores if score.value is not None)
-    return min(scored, key=lambda score: (score.value or 0) - score.threshold, default=None)
-
-
-def against_goal(score: OutputScore, goal: float) -> OutputScore:
-    """For a few held-out samples, which fail a goal only when their whole interval does."""
-    if score.value is None or score.interval is None:
-        return score
-    status = "pass" if score.value >= goal else "doubtful" if score.interval[1] >= goal else "fail"
-    return structs.replace(score, threshold=goal, status=status)
+    return min(scored, key=lambda score: (not score.ruined, (score.value or 0) - score.threshold), default=None)

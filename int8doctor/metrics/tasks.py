@@ -1,65 +1,65 @@
-"""Telling what each output is for, from its shape and values, and choosing its metrics."""
+"""Choosing each output's metrics, from what the user asked for and what the output seems to be."""
 
-import numpy as np
+from collections.abc import Mapping
 
 from int8doctor.config import EVERY_OUTPUT
 from int8doctor.errors import InputError
-from int8doctor.graph.network import Array, Tensors
+from int8doctor.graph.network import Array
 from int8doctor.metrics.classification import classification_metrics
-from int8doctor.metrics.context import TaskContext, named
+from int8doctor.metrics.context import TaskContext
 from int8doctor.metrics.detection import detection_metrics
 from int8doctor.metrics.embedding import embedding_metrics
 from int8doctor.metrics.features import feature_metrics
-from int8doctor.metrics.measures import sums_to_one
+from int8doctor.metrics.guessing import guess_task
 from int8doctor.metrics.metric import Metric
-from int8doctor.metrics.segmentation import is_mask, segmentation_metrics
-from int8doctor.records.comparison import Task
+from int8doctor.metrics.regression import regression_metrics
+from int8doctor.metrics.segmentation import segmentation_metrics
+from int8doctor.wording import listed
 
-_SMALLEST_EMBEDDING = 64
 _BUILDERS = {
     "classification": classification_metrics,
     "embedding": embedding_metrics,
     "segmentation": segmentation_metrics,
+    "regression": regression_metrics,
     "other": feature_metrics,
 }
 
 
 def choose_metrics(context: TaskContext) -> list[Metric]:
-    outputs = {name: values for name, values in context.outputs[0].items() if values.size}
-    forced, labelled = context.asked.tasks.get(EVERY_OUTPUT), context.samples.labels is not None
-    metrics: list[Metric] = []
-    covered: set[str] = set()
-    if forced in (None, "detection"):
-        metrics, covered = detection_metrics(list(outputs), context, forced is not None)
-    for name, values in outputs.items():
+    asked = context.asked
+    _refuse_unknown({"--task": asked.tasks, "--min-score": asked.min_scores}, list(context.outputs[0]))
+    wanted = {name: asked.tasks.get(name, asked.tasks.get(EVERY_OUTPUT)) for name in context.outputs[0]}
+    if set(wanted.values()) == {"ignore"}:
+        raise InputError("--task ignores every output, which leaves nothing to score; keep at least one")
+    tasks = {name: task for name, task in wanted.items() if task != "ignore" and context.values(name)}
+    heads = [name for name, task in tasks.items() if task in (None, "detection")]
+    metrics, covered = detection_metrics(heads, context, "detection" in tasks.values()) if heads else ([], set())
+    for name, task in tasks.items():
         if name not in covered:
-            task = forced if forced and _suits(forced, values) else _guess(name, values, context.inputs, labelled)
-            metrics += _BUILDERS[task](name, context)
-    if forced and all(metric.task != forced for metric in metrics):
-        shapes = ", ".join(f"`{name}` {list(values.shape)}" for name, values in outputs.items())
-        raise InputError(f"no output has a shape that suits --task {forced}: {shapes}; try --task other")
+            suits = task and _suits(task, context.values(name)[0])
+            metrics += _BUILDERS[task](name, context) if task and suits else _guessed(name, context)
+    for name, forced in asked.tasks.items():
+        meant = [metric for metric in metrics if name in (EVERY_OUTPUT, metric.output)]
+        if forced in tasks.values() and name not in covered and meant and all(m.task != forced for m in meant):
+            shapes = ", ".join(f"`{m.output}` {list(context.values(m.output)[0].shape)}" for m in meant)
+            raise InputError(f"no output has a shape that suits --task {forced}: {shapes}; try --task other")
     return metrics
+
+
+def _refuse_unknown(options: Mapping[str, Mapping[str, object]], outputs: list[str]) -> None:
+    for flag, by_output in options.items():
+        if unknown := sorted(by_output.keys() - {EVERY_OUTPUT, *outputs}):
+            raise InputError(f"{flag} names `{unknown[0]}`, which is no scored output; use {listed(outputs, 8)}")
 
 
 def _suits(task: str, values: Array) -> bool:
     return task != "detection" and (task != "segmentation" or values.squeeze().ndim in (2, 3))
 
 
-def _guess(name: str, values: Array, inputs: Tensors, labelled: bool) -> Task:
-    squeezed = values.squeeze()
-    if is_mask(name, squeezed, inputs):
-        return "segmentation"
-    if values.dtype.kind != "f" or (values.size == 1 and labelled):
-        return "classification"
-    if squeezed.ndim != 1:
-        return "classification" if squeezed.ndim == 2 and sums_to_one(squeezed, 1) else "other"
-    if sums_to_one(squeezed, 0):
-        return "classification"
-    if named(name, "embed|feat|pool|descriptor") or abs(np.linalg.norm(squeezed) - 1) < 1e-3:
-        return "embedding"
-    if labelled or named(name, "logit|prob|class|cls|score"):
-        return "classification"
-    if named(name, "box|coord|landmark|point|pose|reg"):
-        return "other"
-    # Networks are built in multiples of 32, while the number of classes is whatever the data has.
-    return "embedding" if squeezed.size >= _SMALLEST_EMBEDDING and squeezed.size % 32 == 0 else "classification"
+def _guessed(output: str, context: TaskContext) -> list[Metric]:
+    guess = guess_task(output, context)
+    metrics = _BUILDERS[guess.task](output, context)
+    if rivals := [rival for task in guess.others for rival in _BUILDERS[task](output, context)]:
+        for metric in metrics:
+            metric.guessed, metric.rivals = True, rivals
+    return metrics

@@ -1,16 +1,19 @@
 """A layout and its plan, boiled down to the plain records that rules read."""
 
+import math
 import re
 from collections.abc import Iterable
 
 import numpy as np
 
 from int8doctor.graph.fusion import FusedLayer
+from int8doctor.graph.hazards import masked_scores, non_finite_constants, spoiled_by
 from int8doctor.graph.layout import Layout
+from int8doctor.graph.mask_constants import mask_constants
 from int8doctor.graph.network import Array, Network, Node, channel_peaks, output_axis
 from int8doctor.quant.placement import missing_ranges
 from int8doctor.quant.plan import Plan
-from int8doctor.records.model import GroupFacts, TensorFacts, TensorKind, WeightFacts
+from int8doctor.records.model import ConstantFacts, GroupFacts, MaskFacts, TensorFacts, TensorKind, WeightFacts
 from int8doctor.records.scales import ScaleTable
 
 _SMALLEST_FAN_IN = 16
@@ -38,29 +41,29 @@ def tensor_facts(layout: Layout, plan: Plan) -> dict[str, TensorFacts]:
     return facts
 
 
-def group_facts(layout: Layout, plan: Plan, table: ScaleTable | None) -> tuple[GroupFacts, ...]:
+def layer_facts(layout: Layout, plan: Plan, table: ScaleTable | None) -> tuple[GroupFacts, ...]:
     missing = missing_ranges(layout, table) if table else {}
     return tuple(
         GroupFacts(
-            name=group.name,
-            nodes=tuple(layout.network.layer_names[node] for node in group.nodes),
-            outputs=group.outputs,
-            macs=group.macs,
-            int8=group.head.id in plan.int8,
-            missing_ranges=missing.get(group, ()),
-            weights=weight_facts(group, layout.network),
+            name=layer.name,
+            nodes=tuple(layout.network.layer_names[node] for node in layer.nodes),
+            outputs=layer.outputs,
+            macs=layer.macs,
+            int8=layer.head.id in plan.int8,
+            missing_ranges=missing.get(layer, ()),
+            weights=weight_facts(layer, layout.network),
         )
-        for group in layout.layers
+        for layer in layout.layers
     )
 
 
-def weight_facts(group: FusedLayer, network: Network) -> WeightFacts | None:
-    weights = network.weights(group.head)
+def weight_facts(layer: FusedLayer, network: Network) -> WeightFacts | None:
+    weights = network.weights(layer.head)
     if weights is None or not weights.size:
         return None
-    axis = output_axis(group.head, weights)
+    axis = output_axis(layer.head, weights)
     peaks = channel_peaks(weights, axis)
-    folded = peaks * _batch_norm_gain(group, network, len(peaks))
+    folded = peaks * _batch_norm_gain(layer, network, len(peaks))
     rows = np.moveaxis(weights, axis, 0).reshape(len(peaks), -1)
     if rows.shape[1] < _SMALLEST_FAN_IN:
         return WeightFacts(float(folded.max()), 1.0)
@@ -70,9 +73,9 @@ def weight_facts(group: FusedLayer, network: Network) -> WeightFacts | None:
     return WeightFacts(float(folded.max()), float(np.max(peaks[matters] / bulk[matters], initial=1)))
 
 
-def _batch_norm_gain(group: FusedLayer, network: Network, channels: int) -> Array:
+def _batch_norm_gain(layer: FusedLayer, network: Network, channels: int) -> Array:
     gain = np.ones(channels, np.float32)
-    for node in group.nodes[1:]:
+    for node in layer.nodes[1:]:
         if node.op != "BatchNormalization":
             break
         gamma, variance = (network.constants.get(node.inputs[index]) for index in (1, 4))
@@ -104,5 +107,28 @@ def is_transformer(layout: Layout) -> bool:
         products = node.op in ("MatMul", "Einsum") and len(network.data_inputs(node)) == 2
         return products or "Attention" in node.op
 
-    in_matmuls = sum(group.macs for group in layout.layers if group.head.op in ("MatMul", "Gemm"))
-    return any(map(attends, network.nodes)) and 2 * in_matmuls > sum(group.macs for group in layout.layers)
+    in_matmuls = sum(layer.macs for layer in layout.layers if layer.head.op in ("MatMul", "Gemm"))
+    return any(map(attends, network.nodes)) and 2 * in_matmuls > sum(layer.macs for layer in layout.layers)
+
+
+def mask_facts(network: Network) -> tuple[MaskFacts, ...]:
+    return tuple(MaskFacts(name, -size, masked_scores(network, name)) for name, size in mask_constants(network).items())
+
+
+def constant_facts(network: Network) -> tuple[ConstantFacts, ...]:
+    found = []
+    for name, value in non_finite_constants(network).items():
+        node = spoiled_by(network, name, math.isnan(value))
+        spoils = network.layer_names[node] if node else None
+        found.append(ConstantFacts(name, math.isnan(value), name in network.infinite_in_fp16, spoils))
+    return tuple(found)
+
+
+def quantizer_nodes(quantized: Network) -> dict[str, tuple[str, ...]]:
+    """By activation, the Q nodes that read it and the DQ nodes behind them."""
+    found: dict[str, tuple[str, ...]] = {}
+    for node in quantized.nodes:
+        if "Quantize" in node.op and node.inputs[0] in quantized.varying:
+            pair = (quantized.layer_names[member] for member in (node, *quantized.consumers[node.id]))
+            found[node.inputs[0]] = (*found.get(node.inputs[0], ()), *pair)
+    return found

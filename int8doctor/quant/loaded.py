@@ -1,14 +1,14 @@
 """A model and its scales, read and matched."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from int8doctor.config import Settings
-from int8doctor.data.declared import declared_shapes
 from int8doctor.errors import InputError
 from int8doctor.graph import ops
 from int8doctor.graph.constants import fold_weights
+from int8doctor.graph.fusion import FusedLayer
 from int8doctor.graph.layout import Layout, lay_out
 from int8doctor.graph.load import load_network
 from int8doctor.graph.network import Network
@@ -19,9 +19,11 @@ from int8doctor.quant.lift import lift, table_of
 from int8doctor.quant.lift_weights import with_float_weights
 from int8doctor.quant.placement import place
 from int8doctor.quant.plan import Plan
-from int8doctor.quant.qdq_problems import is_quantized, qdq_problems
+from int8doctor.quant.qdq_problems import is_quantized, qdq_facts
 from int8doctor.records.device import Engine
-from int8doctor.records.model import ModelFacts, QdqProblem
+from int8doctor.records.model import ModelFacts
+from int8doctor.records.qdq import QdqFacts, QdqProblem
+from int8doctor.records.samples import InputSpec
 from int8doctor.records.scales import ScaleTable
 from int8doctor.scales import is_helper_name
 
@@ -36,9 +38,21 @@ class LoadedModel:
     plan: Plan
     table: ScaleTable | None
     quantized: bool = False
-    qdq_problems: tuple[QdqProblem, ...] = ()
+    qdq: QdqFacts | None = None
     reference: Network | None = None
     notes: tuple[str, ...] = ()
+    quantizer_nodes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    in_float: frozenset[FusedLayer] = frozenset()
+    """The layers that the user keeps in float. `plan` already leaves them out."""
+
+    def keeping_float(self, layers: frozenset[FusedLayer]) -> "LoadedModel":
+        layers |= self.in_float
+        if self.table and not self.quantized:
+            unplanned = {layer for layer in self.layout.layers if layer.macs and layer.head.id not in self.plan.formats}
+            plan = place(self.layout, self.table, layers | unplanned)
+        else:
+            plan = self.plan.without(nodes={node.id for layer in layers for node in layer.nodes})
+        return replace(self, plan=plan, in_float=layers)
 
     @property
     def candidate(self) -> Candidate:
@@ -46,9 +60,13 @@ class LoadedModel:
         return Candidate(self.layout, self.plan)
 
     @property
+    def qdq_problems(self) -> tuple[QdqProblem, ...]:
+        return self.qdq.problems if self.qdq else ()
+
+    @property
     def is_simulated(self) -> bool:
         """Whether there is a quantized run to compare with the float one."""
-        return bool(self.plan.roundings or self.plan.weights or self.reference)
+        return bool(self.plan.roundings or self.plan.weights or self.reference or (self.in_float and self.table))
 
     @property
     def main_input(self) -> str | None:
@@ -90,7 +108,7 @@ class LoadedModel:
             inputs=network.inputs,
             outputs=network.outputs,
             tensors=facts.tensor_facts(self.layout, self.plan),
-            groups=facts.group_facts(self.layout, self.plan, table),
+            groups=facts.layer_facts(self.layout, self.plan, table),
             quantized=self.quantized,
             transformer=facts.is_transformer(self.layout),
             int8_share=self.plan.int8_share(self.layout.layers),
@@ -98,16 +116,27 @@ class LoadedModel:
             scales_are_foreign=self.scales_are_foreign,
             qdq_problems=self.qdq_problems,
             flaws=network.flaws,
+            masks=facts.mask_facts(network),
+            non_finite_constants=facts.constant_facts(network),
+            quantizer_nodes=self.quantizer_nodes,
+            qdq=self.qdq,
         )
 
 
-def load_model(model: Path, table: ScaleTable | None, settings: Settings, engine: Engine | None = None) -> LoadedModel:
-    network = load_network(model)
-    network = replace(network, inputs=declared_shapes(settings, network.inputs))
+def load_model(
+    path: Path,
+    table: ScaleTable | None,
+    resize: Callable[[Sequence[InputSpec]], tuple[InputSpec, ...]],
+    reference: Path | None = None,
+    engine: Engine | None = None,
+) -> LoadedModel:
+    """`resize` gives the inputs with the sizes that the user declared."""
+    network = load_network(path)
+    network = replace(network, inputs=resize(network.inputs))
     if is_quantized(network):
-        return _quantized_subject(network, settings)
-    if settings.reference:
-        raise InputError(f"--reference is for Q/DQ models, and {model.name} is a float model; leave it out")
+        return _with_own_scales(network, path, reference)
+    if reference:
+        raise InputError(f"--reference is for Q/DQ models, and {path.name} is a float model; leave it out")
     layout = lay_out(fold_weights(network))
     if table is None:
         return LoadedModel(layout, Plan(), None)
@@ -119,13 +148,21 @@ def load_model(model: Path, table: ScaleTable | None, settings: Settings, engine
     return LoadedModel(layout, place(layout, table), table, notes=(note,))
 
 
-def _quantized_subject(quantized: Network, settings: Settings) -> LoadedModel:
+def _with_own_scales(quantized: Network, path: Path, reference_path: Path | None) -> LoadedModel:
     network, plan = lift(quantized)
     reference = None
-    if settings.reference:
-        reference = fold_weights(load_network(settings.reference))
+    if reference_path:
+        reference = fold_weights(load_network(reference_path))
         if is_quantized(reference):
-            raise InputError(f"the reference {settings.reference.name} is quantized too; give the float model")
+            raise InputError(f"the reference {reference_path.name} is quantized too; give the float model")
         network = with_float_weights(network, plan, reference)
     table = table_of(plan) if plan.roundings else None
-    return LoadedModel(lay_out(network, plan.by_tensor), plan, table, True, qdq_problems(quantized), reference)
+    return LoadedModel(
+        lay_out(network, plan.by_tensor),
+        plan,
+        table,
+        True,
+        qdq_facts(quantized, path),
+        reference,
+        quantizer_nodes=facts.quantizer_nodes(quantized),
+    )

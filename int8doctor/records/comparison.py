@@ -107,9 +107,13 @@ class OutputScore(Struct, frozen=True, kw_only=True):
     def falls_short(self) -> bool:
         return self.status in ("fail", "doubtful")
 
+    @property
+    def accuracy_drop(self) -> float:
+        return round((self.fp32_accuracy or 0) - (self.int8_accuracy or 0), 6)
+
     def drops_more_than(self, limit: float | None) -> bool:
         """Whether accuracy against the labels fell by more than a limit that was set."""
-        return limit is not None and round((self.fp32_accuracy or 0) - (self.int8_accuracy or 0), 6) > limit
+        return limit is not None and self.accuracy_drop > limit
 
 
 class WorstSample(Struct, frozen=True):
@@ -125,6 +129,23 @@ class Histogram(Struct, frozen=True):
     shares: tuple[float, ...]
 
 
+class Outliers(Struct, frozen=True, kw_only=True):
+    """How unevenly a tensor's magnitudes are spread. Each figure is a peak over the samples."""
+
+    channel: int
+    """The largest."""
+    peak: float
+    median: float
+    """Of the channels that are not always zero."""
+    lower_quartile: float
+    large_channels: int
+    """Those within a factor of four of the peak."""
+    channels: int
+    token: int | None = None
+    """The position in a sequence at which the peak is, when most positions stay far below it."""
+    median_token: float | None = None
+
+
 class TensorRange(Struct, frozen=True, kw_only=True):
     """A rounded tensor's calibrated range beside its values."""
 
@@ -138,7 +159,8 @@ class TensorRange(Struct, frozen=True, kw_only=True):
     fault: Cause | None = None
     """Set when range and values are grossly apart, whether or not that does harm."""
     histogram: Histogram | None = None
-    """Given for suspects."""
+    """Given for suspects, as `outliers` is."""
+    outliers: Outliers | None = None
 
 
 class Layer(Struct, frozen=True, kw_only=True):

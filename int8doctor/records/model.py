@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from int8doctor.records.qdq import QdqFacts, QdqProblem
 from int8doctor.records.samples import InputSpec
 
 TensorKind = Literal["activation", "constant", "shape", "integer"]
@@ -39,10 +40,23 @@ class GroupFacts(Struct, frozen=True, kw_only=True):
     weights: WeightFacts | None = None
 
 
-class QdqProblem(Struct, frozen=True):
-    kind: Literal["zero-point", "uint8", "scale", "int32-bias", "axis", "activation-axis", "operator"]
-    nodes: tuple[str, ...]
-    detail: str = ""
+class MaskFacts(Struct, frozen=True):
+    """A huge negative constant that keeps positions out of a Softmax."""
+
+    constant: str
+    value: float
+    with_scores: tuple[str, ...]
+    """The tensors that hold both it and the attention scores."""
+
+
+class ConstantFacts(Struct, frozen=True):
+    """A constant that holds NaN or infinity."""
+
+    name: str
+    is_nan: bool
+    overflowed_fp16: bool
+    spoils: str | None
+    """The first node that is sure to make NaN or infinity of ordinary values with it."""
 
 
 class ModelFacts(Struct, frozen=True, kw_only=True):
@@ -62,6 +76,12 @@ class ModelFacts(Struct, frozen=True, kw_only=True):
     qdq_problems: tuple[QdqProblem, ...] = ()
     flaws: tuple[str, ...] = ()
     """Why the file is not valid ONNX."""
+
+    masks: tuple[MaskFacts, ...] = ()
+    non_finite_constants: tuple[ConstantFacts, ...] = ()
+    quantizer_nodes: dict[str, tuple[str, ...]] = {}
+    """By tensor, the Q and DQ nodes that round it."""
+    qdq: QdqFacts | None = None
 
     def is_rounded(self, tensor: str) -> bool:
         return tensor in self.tensors and self.tensors[tensor].rounded

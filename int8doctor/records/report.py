@@ -4,8 +4,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from int8doctor.records.comparison import Comparison
+from int8doctor.records.comparison import Comparison, OutputScore
+from int8doctor.records.compiled import Compiled
 from int8doctor.records.device import DeviceRun
+from int8doctor.records.timing import Timing
 
 SCHEMA_VERSION = 1
 
@@ -24,6 +26,15 @@ class Finding(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     ignored: bool = False
     """Matched by --ignore: shown, but not counted."""
+    size: float | None = None
+    """How bad it is, in a unit of the rule's own. A baseline covers a finding only at about its old size."""
+    impact_share: float | None = None
+    """Of the output's noise, the share from the layers that it names; None where that was not measured."""
+
+    @property
+    def is_harmless(self) -> bool:
+        """A warning about layers that make under 1% of the noise."""
+        return self.severity == "warning" and self.impact_share is not None and self.impact_share < 0.01
 
 
 class Skipped(Struct, frozen=True):
@@ -90,6 +101,14 @@ class BaselineChanges(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
 
 
+class SizeResult(Struct, frozen=True):
+    """One of several sizes that --shape gave."""
+
+    shape: tuple[str, ...]
+    verdict: Verdict
+    outputs: tuple[OutputScore, ...]
+
+
 class Report(Struct, frozen=True, kw_only=True):
     schema_version: int = SCHEMA_VERSION
     kind: Literal["inspect"] = "inspect"
@@ -105,5 +124,9 @@ class Report(Struct, frozen=True, kw_only=True):
     """The rules that ran."""
     suggestions: tuple[Suggestion, ...] = ()
     device: DeviceRun | None = None
+    compiled: Compiled | None = None
+    timing: Timing | None = None
     baseline: BaselineChanges | None = None
+    sizes: tuple[SizeResult, ...] = ()
+    """The rest of the report is for the worst of them."""
     provenance: Provenance = Provenance()

@@ -6,11 +6,13 @@ from typing import Literal
 from msgspec import Struct
 
 from int8doctor.records.comparison import Comparison, OutputScore, SampleSet, TensorRange
+from int8doctor.records.compiled import Compiled
 from int8doctor.records.device import BuildLog, DeviceRun, Engine, Target
 from int8doctor.records.model import ModelFacts
 from int8doctor.records.report import Finding, Severity
 from int8doctor.records.samples import Preprocessing, SampleProblem
-from int8doctor.records.scales import ScaleTable
+from int8doctor.records.scales import ScaleTable, reported
+from int8doctor.records.timing import Timing
 
 
 class RangeSpread(Struct, frozen=True):
@@ -19,6 +21,30 @@ class RangeSpread(Struct, frozen=True):
     tensor: str
     low: float
     high: float
+    is_calibrated: bool = True
+    """The scales' own range is one that these samples give."""
+
+
+class NonFinite(Struct, frozen=True, kw_only=True):
+    """The first place at which a run made NaN or infinity."""
+
+    run: Literal["fp32", "quantized"]
+    sample: int
+    node: str | None
+    """None when it lies inside a node that cannot be watched."""
+    op: str | None
+    tensor: str
+    is_nan: bool
+    constant: str | None = None
+    """The constant that is not finite, if one is behind it."""
+    reaches_output: bool = True
+
+    @property
+    def description(self) -> str:
+        run, kind = "FP32" if self.run == "fp32" else "quantized", "NaN" if self.is_nan else "infinity"
+        place = f"the {self.op} `{self.node}`" if self.node else f"`{self.tensor}`"
+        cause = f", from the constant `{self.constant}`, which is not finite" if self.constant else ""
+        return f"the {run} model makes {kind}, first at {place}{cause} (sample {self.sample})"
 
 
 class Observations(Struct, frozen=True, kw_only=True):
@@ -36,6 +62,7 @@ class Observations(Struct, frozen=True, kw_only=True):
     """Entropy ranges under other batch sizes and orders."""
     by_subset: tuple[RangeSpread, ...] = ()
     """Ranges from each half of the samples."""
+    non_finite: NonFinite | None = None
 
 
 class Evidence(Struct, frozen=True, kw_only=True):
@@ -57,11 +84,18 @@ class Evidence(Struct, frozen=True, kw_only=True):
     log: BuildLog | None = None
     engine: Engine | None = None
     device: DeviceRun | None = None
+    compiled: Compiled | None = None
+    timing: Timing | None = None
     min_score: float | None = None
     min_scores: dict[str, float] = {}
     """By output, with `min_score` under "*"."""
     max_accuracy_drop: float | None = None
     min_int8_share: float | None = None
+
+    @property
+    def has_cache(self) -> bool:
+        """Whether the scales came in a file of their own, rather than in Q/DQ nodes."""
+        return self.scales is None or self.scales.format != "qdq"
 
     def peak(self, tensor: str) -> float | None:
         """The largest magnitude that the tensor reached, if it was watched."""
@@ -102,6 +136,7 @@ class Rule(Struct, frozen=True, kw_only=True):
         tensors: Iterable[str] = (),
         nodes: Iterable[str] = (),
         notes: Iterable[str] = (),
+        size: float | None = None,
     ) -> Finding:
         return Finding(
             rule=self.name,
@@ -111,6 +146,7 @@ class Rule(Struct, frozen=True, kw_only=True):
             tensors=tuple(tensors),
             nodes=tuple(nodes),
             notes=tuple(notes),
+            size=None if size is None else reported(size),
         )
 
 

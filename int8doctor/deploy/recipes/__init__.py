@@ -35,7 +35,3 @@ def recipes(
         for title, filename, write, needs_float_model in _WRITERS
         if cache_route or not needs_float_model
     )
-
-
-def trtexec_command(fallback: Fallback, model: str, cache: str, target: Target | None = None) -> str:
-    return build_command(Deployment(fallback, model, target or Target(), cache=cache))

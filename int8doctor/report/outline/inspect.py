@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 from int8doctor.records.comparison import Comparison, Layer
 from int8doctor.records.device import DeviceRun
-from int8doctor.records.report import BaselineChanges, Report, ScaleSummary, Suggestion
+from int8doctor.records.report import BaselineChanges, Report, ScaleSummary, SizeResult, Suggestion
 from int8doctor.report import phrases, score_tables
 from int8doctor.report.outline.blocks import (
     Block,
@@ -20,6 +21,8 @@ from int8doctor.report.outline.blocks import (
     notes_section,
     remarks,
 )
+from int8doctor.report.outline.compiled import compiled_section, timing_section
+from int8doctor.report.outline.scores import score_remarks
 from int8doctor.report.phrases import decibel_cell, score_cell, share_cell
 from int8doctor.report.text import capitalized
 from int8doctor.wording import counted, listed, number, percent
@@ -44,9 +47,12 @@ def inspect_outline(report: Report) -> Outline:
         headline=_headline(report),
         sections=filled(
             *_findings(report),
+            _sizes(report.sizes),
             *(_compared(comparison) if comparison else ()),
-            Section("fixes", "Suggested fixes", tuple(map(_step, report.suggestions))),
+            Section("fixes", "Suggested fixes", tuple(map(partial(_step, comparison), report.suggestions))),
             _device(report.device) if report.device else None,
+            compiled_section(report.compiled),
+            timing_section(report.timing),
             _baseline(report.baseline) if report.baseline else None,
             Section("scales", "Scales", tuple(_scales(report.scales, comparison))),
             notes_section(comparison.notes) if comparison else None,
@@ -56,6 +62,11 @@ def inspect_outline(report: Report) -> Outline:
 
 
 def _headline(report: Report) -> str:
+    unchecked = (f.message for f in report.findings if f.rule == "limit-not-checked" and not f.ignored)
+    return "; ".join([*unchecked, _outcome(report)])
+
+
+def _outcome(report: Report) -> str:
     if report.verdict_reasons:
         return "; ".join(report.verdict_reasons)
     if all(map(phrases.is_minor, report.findings)):
@@ -67,11 +78,32 @@ def _headline(report: Report) -> str:
 
 def _findings(report: Report) -> Iterator[Section]:
     findings = report.findings
-    if not findings or phrases.is_minor(findings[0]):
+    if not findings or phrases.is_minor(findings[0]) or findings[0].is_harmless:
         yield Section("findings", "Findings", findings)
         return
     yield Section("cause", "Most likely cause" if findings[0].severity == "error" else "Main concern", findings[:1])
     yield Section("findings", "Other findings", findings[1:])
+
+
+def _sizes(sizes: tuple[SizeResult, ...]) -> Section | None:
+    columns = (Column("shape", "name"), Column("metric", "text"), Column("score"), Column("result", "text"))
+    rows = []
+    for size in sizes:
+        score = next(iter(score_tables.worst_first(size.outputs)), None)
+        result = Cell(size.verdict, "good" if size.verdict == "pass" else "error")
+        rows.append(
+            (
+                Cell(" ".join(size.shape)),
+                Cell(score.metric if score else ""),
+                score_cell(score.value if score else None),
+                result,
+            )
+        )
+    blocks: tuple[Block, ...] = (
+        Table(columns, tuple(rows)),
+        *remarks(["The rest of this report is for the worst of these."]),
+    )
+    return Section("sizes", "Each size", blocks, "simulated") if rows else None
 
 
 def _compared(comparison: Comparison) -> tuple[Section | None, ...]:
@@ -89,6 +121,8 @@ def _outputs(comparison: Comparison) -> Section:
     elif comparison.source == "simulated" and comparison.int8_share < 0.5:
         share = percent(comparison.int8_share)
         blocks.append(Paragraph(f"These scores say little about INT8: {share} of the work runs in it.", "warning"))
+    blocks += score_remarks(comparison.outputs, comparison.worst_samples)
+    blocks += remarks([f"Samples: {comparison.samples.description}."] if comparison.samples.description else [])
     basis = phrases.basis(comparison.source, comparison.samples)
     return Section("outputs", "INT8 against FP32", tuple(blocks), basis)
 
@@ -177,14 +211,19 @@ def _ranges(comparison: Comparison) -> Section:
     return Section("ranges", "Calibrated and observed ranges", blocks, _simulation_basis(comparison), detail=True)
 
 
-def _step(suggestion: Suggestion) -> Step:
+def _step(comparison: Comparison | None, suggestion: Suggestion) -> Step:
     details = [suggestion.detail] if suggestion.detail else []
     if gain := suggestion.gain:
-        details.insert(
-            0,
-            f"{capitalized(gain.metric)} goes from {gain.before:.3f} to {gain.after:.3f}, with "
-            f"{percent(gain.int8_share)} of the work in INT8 (simulated, {counted(gain.samples, 'sample')}).",
+        # On a part of the samples the score before differs a little from the report's, so only the gain is shown.
+        is_part = comparison is not None and gain.samples < comparison.samples.count
+        change = (
+            f"reaches {gain.after:.3f}, a gain of {gain.after - gain.before:.3f}"
+            if is_part
+            else f"goes from {gain.before:.3f} to {gain.after:.3f}"
         )
+        basis = f"{gain.samples:,} of the samples" if is_part else counted(gain.samples, "sample")
+        work = f", with {percent(gain.int8_share)} of the work in INT8" if gain.int8_share else ""
+        details.insert(0, f"{capitalized(gain.metric)} {change}{work} (simulated, {basis}).")
     return Step(capitalized(suggestion.title), tuple(details), suggestion.command)
 
 

@@ -1,0 +1,30 @@
+"""The tensors that stand for outputs which cannot be compared value by value."""
+
+from dataclasses import replace
+
+from int8doctor.graph import ops
+from int8doctor.graph.network import Network
+from int8doctor.graph.shapes import Shapes
+
+
+def with_comparable_outputs(network: Network, shapes: Shapes) -> tuple[Network, dict[str, tuple[str, ...]]]:
+    """Sequences, maps, strings and selections by value give way to the tensors behind them, which are listed."""
+    opaque = set(shapes.not_numeric)
+    for node in network.nodes:
+        if node.op in ops.SIZED_BY_VALUES | ops.SEQUENCE_WRITERS | {"ai.onnx.ml.ZipMap"} or (
+            node.op != "SequenceAt" and not opaque.isdisjoint(node.reads) and shapes.not_numeric.isdisjoint(node.reads)
+        ):
+            opaque.update(node.outputs)
+
+    stand_ins = {}
+    for output in filter(opaque.__contains__, network.outputs):
+        nodes = network.ancestors([output], frozenset(network.producer.keys() - opaque))
+        # Cutting in front of a weighted layer would leave it unchecked.
+        if output in shapes.not_numeric or not any(node in shapes.macs for node in nodes):
+            reads = dict.fromkeys(name for node in nodes for name in network.data_inputs(node))
+            behind = [name for name in reads if name not in opaque and name in network.producer]
+            stand_ins[output] = tuple(name for name in behind if name not in shapes.not_float) or tuple(behind)
+    if not stand_ins:
+        return network, {}
+    outputs = dict.fromkeys(name for output in network.outputs for name in stand_ins.get(output, (output,)))
+    return replace(network, outputs=tuple(outputs)).pruned(), stand_ins

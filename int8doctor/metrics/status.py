@@ -1,0 +1,59 @@
+"""Whether a score passes."""
+
+from msgspec import structs
+
+from int8doctor.records.comparison import OutputScore
+from int8doctor.wording import counted, percent
+
+_DEAD = 0.5
+"""With less of its variation kept, an output says more about the rounding than about the input."""
+_DEAD_DETECTOR = 0.1
+"""Rows that are sorted by score swap places under the mildest noise."""
+_ALIVE = 0.9
+_POOR_READING = 0.9
+"""A guessed task passes in silence only while each other reading keeps this share of its threshold."""
+
+
+def with_status(score: OutputScore, limit: float | None, is_blind: bool) -> OutputScore:
+    """A `limit` of the user's is strict on the estimate; a default threshold fails only a whole interval."""
+    kept = score.variation_kept
+    if score.not_finite:
+        return _ruined(
+            score, f"it is NaN or infinite, or made from such values, in {counted(score.not_finite, 'sample')}"
+        )
+    if kept is not None and kept < (_DEAD_DETECTOR if score.task == "detection" else _DEAD):
+        return _ruined(
+            score, f"it no longer follows the input: {percent(kept)} of its variation between samples is left"
+        )
+    if score.value is None or score.interval is None:
+        return score
+    if score.value < score.threshold:
+        every_reading_fails = _readings_under(score, 1) == {reading.task for reading in score.other_readings}
+        is_sure = not score.guessed or (bool(score.other_readings) and every_reading_fails)
+        fails = limit is not None or (is_sure and score.interval[1] < score.threshold)
+        return structs.replace(score, status="fail" if fails else "doubtful")
+    if limit is None and score.task == "classification" and "regression" in _readings_under(score, _POOR_READING):
+        return structs.replace(score, status="doubtful", remark="it passes as classes, but would fail as quantities")
+    if not is_blind:
+        return structs.replace(score, status="pass")
+    same = "FP32 gives every sample the same answer, which a dead network would too"
+    if kept is None:
+        return structs.replace(score, remark=f"{same}, so these samples prove nothing")
+    remark = f"{same}, so the status rests on the {percent(kept)} of its variation that is left"
+    return structs.replace(score, status="pass" if kept >= _ALIVE else "doubtful", remark=remark)
+
+
+def _ruined(score: OutputScore, remark: str) -> OutputScore:
+    return structs.replace(score, status="fail", ruined=True, remark=remark)
+
+
+def _readings_under(score: OutputScore, share: float) -> set[str]:
+    return {reading.task for reading in score.other_readings if reading.value < share * reading.threshold}
+
+
+def against_goal(score: OutputScore, goal: float) -> OutputScore:
+    """For a few held-out samples, which fail a goal only when their whole interval does."""
+    if score.value is None or score.interval is None or score.ruined:
+        return structs.replace(score, threshold=goal) if score.ruined else score
+    status = "pass" if score.value >= goal else "doubtful" if score.interval[1] >= goal else "fail"
+    return structs.replace(score, threshold=goal, status=status)

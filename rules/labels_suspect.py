@@ -1,0 +1,63 @@
+from collections.abc import Iterator
+
+from int8doctor import Evidence, Finding, Rule
+from int8doctor.rulekit import OutputScore
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    comparison = evidence.comparison
+    assert comparison
+    labelled = [score for score in comparison.outputs if score.fp32_accuracy is not None]
+    # One label file serves all outputs, and need suit only one of them.
+    best = max(labelled, key=lambda score: score.fp32_accuracy or 0, default=None)
+    if best and (doubt := _doubt(best, comparison.samples.count)):
+        is_gate = evidence.max_accuracy_drop is not None
+        yield RULE.finding(
+            *doubt,
+            severity="error" if is_gate else None,
+            tensors=[best.name],
+            notes=["--max-accuracy-drop proves nothing on such labels"] * is_gate,
+        )
+
+
+def _doubt(score: OutputScore, samples: int) -> tuple[str, str] | None:
+    accuracy, fit, limits = score.fp32_accuracy or 0, score.label_fit, RULE.thresholds
+    alignment = (
+        "check that the labels are in the samples' order and use the model's classes, and check the preprocessing"
+    )
+    if fit is None:
+        name = score.accuracy.metric if score.accuracy else "accuracy"
+        return (
+            (f"FP32 itself has a {name} of only {accuracy:.3f} on these labels", alignment)
+            if accuracy < limits["least_accuracy"]
+            else None
+        )
+    shift, shifted = fit.shifted
+    scores = f"FP32 scores {accuracy:.1%} on them, and {shifted:.1%} once shifted"
+    if shifted > max(2 * accuracy, 0.5) and samples >= limits["fewest_samples"]:
+        return (
+            f"the labels seem to count from 1: {scores}"
+            if shift < 0
+            else f"the labels seem to be one too low: {scores}",
+            "subtract 1 from every label" if shift < 0 else "add 1 to every label; class 0 may be the background",
+        )
+    if fit.classes is not None and fit.highest >= fit.classes:
+        return f"the labels reach {fit.highest}, but `{score.name}` has only classes 0 to {fit.classes - 1}", alignment
+    if samples >= limits["fewest_samples"] and accuracy - fit.chance < limits["least_skill"] * (1 - fit.chance):
+        return f"FP32 itself is at chance on these labels: {accuracy:.1%}, against {fit.chance:.1%} by luck", alignment
+    return None
+
+
+RULE = Rule(
+    name="labels-suspect",
+    severity="warning",
+    summary="The labels cannot be right for this model.",
+    needs=("comparison",),
+    check=check,
+    rank=10,
+    thresholds={"least_skill": 0.1, "least_accuracy": 0.01, "fewest_samples": 10},
+    detects="Labels that fit far better when shifted by one, that name classes the model lacks, or on which FP32 gets "
+    "under a tenth of the way from chance to perfect. With --max-accuracy-drop it is an error.",
+    why="A model that scores nothing in FP32 has nothing to lose, so any limit on the drop is met.",
+    remedy="Count classes from 0, in the model's own order, and keep labels in the order of the samples.",
+)

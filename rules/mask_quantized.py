@@ -1,0 +1,59 @@
+from collections.abc import Iterator
+
+from int8doctor import Evidence, Finding, Rule
+from int8doctor.rulekit import STEPS, counted, listed, number
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    model, scales, comparison = evidence.model, evidence.scales, evidence.comparison
+    assert model and scales
+    judged = [score for score in comparison.outputs if score.status != "not-judged"] if comparison else []
+    suspects = {suspect.tensor for suspect in comparison.suspects} if comparison else set()
+    for mask in model.masks:
+        steps = {name: (scales.range(name) or 0) / STEPS for name in mask.with_scores if model.is_rounded(name)}
+        # A step of 1 changes an attention weight by a factor of e.
+        coarse = [name for name, step in steps.items() if not step < RULE.thresholds["coarsest_step"]]
+        tensors = coarse or [name for name in steps if name in suspects]
+        if not tensors:
+            continue
+        nodes = [node for name in tensors for node in model.quantizer_nodes.get(name, ())]
+        effect = (
+            f"its step is {number(steps[tensors[0]])}, so real scores round to 0"
+            if coarse
+            else f"it is clipped at {number(-STEPS * steps[tensors[0]])}, so masked positions still count"
+        )
+        yield RULE.finding(
+            f"attention scores are rounded after the mask `{mask.constant}` ({number(mask.value)}) is added, in "
+            f"{counted(len(tensors), 'tensor')} such as `{tensors[0]}`: {effect}",
+            f"remove the Q/DQ nodes between the mask and the Softmax: {listed(nodes, 8)}; `int8doctor fix` does"
+            if nodes
+            else "keep the layers between the mask and the Softmax in float; `int8doctor fix` does",
+            severity="warning" if judged and not any(score.falls_short for score in judged) else "error",
+            tensors=tensors,
+            nodes=nodes or model.nodes_of(tensors),
+        )
+
+
+RULE = Rule(
+    name="mask-quantized",
+    severity="error",
+    summary="Attention scores are rounded together with their mask.",
+    needs=("model", "scales"),
+    check=check,
+    rank=7,
+    explains=(
+        "accuracy-loss",
+        "range-too-wide",
+        "range-clips",
+        "range-absurd",
+        "activation-outliers",
+        "calibration-unstable",
+        "class-lost",
+    ),
+    thresholds={"coarsest_step": 1},
+    detects="A rounded tensor between a huge negative constant and its Softmax that also holds the scores. It is a "
+    "warning when real samples show no loss.",
+    why="A mask of -10000 sets the range, and scores of a few units all round to zero. Attention then weighs every "
+    "token alike.",
+    remedy="Remove the Q/DQ pair in front of the Softmax. TensorRT needs none there.",
+)
