@@ -7,23 +7,19 @@ from msgspec import structs
 
 from int8doctor.api.compiling import with_compiled
 from int8doctor.api.deploying import cost_of, refuse_unfit_target, target_of
-from int8doctor.deploy.dla import shared_ranges
 from int8doctor.api.engines import confirm_on_engine
 from int8doctor.api.fix_files import CACHE, PLAN, QDQ_MODEL, possible_files, write_repair
 from int8doctor.api.loading import prepare, protect_inputs, require_data, require_folder, sample_notes, samples_for
 from int8doctor.api.provenance import RUNNING_LIBRARIES, digests, provenance
-from int8doctor.backends.tensorrt import require_tensorrt
 from int8doctor.config import Settings, checked
 from int8doctor.data.samples import Samples
-from int8doctor.deploy.target import resolve_target
-from int8doctor.device.log import read_log
+from int8doctor.deploy.dla import shared_ranges
 from int8doctor.errors import InputError
 from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.files import guarded, write_output
 from int8doctor.records.progress import Progress, no_progress
 from int8doctor.records.repair import FixReport
 from int8doctor.repair.changes import changed_ranges, what_was_done
-from int8doctor.repair.costs import cost_for
 from int8doctor.repair.hold_out import hold_out
 from int8doctor.repair.repairing import find_repair
 from int8doctor.repair.routes import Permissions, int8_route
@@ -58,7 +54,9 @@ def fix(
 
     given = reference.unquantized.with_plan(loaded.plan)
     trials = Trials(evaluator, trial_batches(choice), cost_of(given, settings))
-    allowed = Permissions(frozenset(), settings.change_weights, settings.percentile, shared_ranges if target and target.dla else None)
+    allowed = Permissions(
+        frozenset(), settings.change_weights, settings.percentile, shared_ranges if target and target.dla else None
+    )
     route = int8_route(evaluator, choice, allowed)
     repair = find_repair(route, trials, settings.min_int8_share, keep_if_passing=not settings.change_weights)
     best = repair.best

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from int8doctor.api.deploying import recipes_for, traits_of, types_fp16
 from int8doctor.api.provenance import file_name
 from int8doctor.deploy.headers import header_for
 from int8doctor.deploy.pins import fallback_of
 from int8doctor.deploy.recipes import RECIPE_FILES
-from int8doctor.api.deploying import recipes_for, traits_of, types_fp16
 from int8doctor.evaluate.conversion import write_qdq
 from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.files import staged_output, write_output

@@ -84,3 +84,9 @@ def _could_round_to(exact: Array, rounded: Array, format: str) -> bool:
         return bool(np.abs(exact - rounded).max() <= np.abs(rounded).max() / 32)
     # Four bits leave an error of 10 to 15%, with clipping somewhat more; unrelated weights leave 140%.
     return bool(np.linalg.norm(exact - rounded) <= np.linalg.norm(rounded) / 4)
+
+
+def rounded_already(network: Network, plan: Plan) -> list[str]:
+    """The ids of the nodes whose float weights are lost, since the model stores only the codes."""
+    nodes = (network.producer[node] for node, rounded in plan.weights.items() if rounded)
+    return [n.id for n in nodes if np.array_equal(plan.rounded_weights(network, n), network.constants[n.inputs[1]])]

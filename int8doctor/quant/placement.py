@@ -14,6 +14,8 @@ from int8doctor.records.scales import STEPS, ScaleTable
 
 # These calibrate before fusion, and a build then wants a range for the tensors inside layers too.
 _BEFORE_FUSION = ("EntropyCalibration2", "MinMaxCalibration")
+HEADROOM = 2
+"""A float format's range over the peak. Doubling costs it no precision, and other samples will go further."""
 
 
 def completed_scales(network: Network, scales: Mapping[str, float]) -> dict[str, float]:
@@ -54,9 +56,8 @@ def place(layout: Layout, table: ScaleTable, in_float: Collection[FusedLayer] = 
     network = layout.network
     scales = completed_scales(network, table.scales)
     if format is not INT8:
-        layers = [layer for layer in layout.layers if layer not in in_float and wants_int8(layer, network)]
-        ranges = {name: scale * STEPS for name, scale in scales.items()}
-        return with_format(Plan(), network, [layer.head for layer in layers], format, ranges)
+        ranges = ranges_for({name: scale * STEPS for name, scale in scales.items()})
+        return with_format(Plan(), network, quantizable(layout, in_float), format, ranges)
     able = _able_to_run_int8(layout, scales, {*in_float, *missing_ranges(layout, table)})
 
     int8: list[FusedLayer] = []
@@ -74,6 +75,15 @@ def place(layout: Layout, table: ScaleTable, in_float: Collection[FusedLayer] = 
         for name in reads if layer.head.op != "Concat" else ():
             rounded_for[name].append(layer)
     return plan_of(layout, scales, int8, rounded_for)
+
+
+def quantizable(layout: Layout, in_float: Collection[FusedLayer] = ()) -> list[Node]:
+    return [layer.head for layer in layout.layers if layer not in in_float and wants_int8(layer, layout.network)]
+
+
+def ranges_for(peaks: Mapping[str, float]) -> dict[str, float]:
+    """Those of a float format."""
+    return {name: HEADROOM * (peak or 1.0) for name, peak in peaks.items()}
 
 
 def with_format(

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from int8doctor.data.samples import Samples
 from int8doctor.errors import InputError
 from int8doctor.evaluate.evaluator import Evaluator
-from int8doctor.metrics.status import against_goal
 from int8doctor.metrics.scorer import Tally
+from int8doctor.metrics.status import against_goal
 from int8doctor.quant.candidate import Candidate
 from int8doctor.records.comparison import OutputScore
 from int8doctor.repair.goal import Goal

@@ -11,9 +11,9 @@ from int8doctor.records.scales import usable
 from int8doctor.repair.range_sets import GIVEN, range_sets
 from int8doctor.repair.search import Step
 from int8doctor.repair.steps.float_layers import float_layers
+from int8doctor.repair.steps.free_layers import free_layers
 from int8doctor.repair.steps.tune_ranges import tune_ranges
 from int8doctor.repair.trial import Attempt, Choice, TieRanges
-from int8doctor.repair.steps.free_layers import free_layers
 
 AS_GIVEN = "the given scales"
 MENDED = "the given ranges, faults mended"

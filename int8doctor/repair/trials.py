@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.evaluate.reference import spread
 from int8doctor.metrics.scorer import relative_noise
-from int8doctor.quant.plan import FLOAT
 from int8doctor.repair.costs import Cost
 from int8doctor.repair.trial import Attempt, Outcome, Trial
 

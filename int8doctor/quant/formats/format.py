@@ -33,6 +33,8 @@ class Format:
     """The type of its codes."""
     opset: ClassVar[int]
     """The oldest in which it can be written."""
+    layers: ClassVar[str]
+    """Those that it suits, in words."""
     block: ClassVar[int] = 0
     """How many values share a scale; 0 when a tensor or an output channel does."""
     wider: ClassVar[str | None] = None

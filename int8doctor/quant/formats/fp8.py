@@ -21,6 +21,7 @@ class Fp8(Format):
     name = "fp8"
     element = ir.DataType.FLOAT8E4M3FN
     opset = 19
+    layers = "matrix multiplies, and dense convolutions of over 16 channels and at most 32 taps"
 
     def suits(self, node: Node, weights: Array) -> bool:
         if node.op == "Conv":

@@ -12,6 +12,7 @@ class Int4(IntegerFormat):
     name = "int4"
     element = DataType.INT4
     opset = 21
+    layers = "matrix multiplies over a multiple of 64 values"
     block = 64
     """The finer of the two sizes that TensorRT takes. A model's own blocks may hold 128."""
     wider = "int8"

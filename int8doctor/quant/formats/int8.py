@@ -19,6 +19,7 @@ class Int8(IntegerFormat):
     name = "int8"
     element = DataType.INT8
     opset = 13
+    layers = "convolutions and matrix multiplies"
 
     def suits(self, node: Node, weights: Array) -> bool:
         return True

@@ -24,6 +24,7 @@ class Mxfp8(Format):
     name = "mxfp8"
     element = ir.DataType.FLOAT8E4M3FN
     opset = 19
+    layers = "matrix multiplies over a multiple of 32 values"
     block = 32
     stores_codes = True
 

@@ -23,6 +23,7 @@ class Nvfp4(Format):
     name = "nvfp4"
     element = ir.DataType.FLOAT4E2M1
     opset = 23
+    layers = "matrix multiplies over a multiple of 16 values"
     block = 16
     wider = "fp8"
     stores_codes = True

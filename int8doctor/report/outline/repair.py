@@ -208,4 +208,9 @@ def conversion_outline(result: Conversion) -> Outline:
         f"INT8. Its agreement with the simulation, in onnxruntime, is "
         f"{phrases.decibels(result.agreement_sqnr_db)}"
     )
-    return Outline(subject="", verdict=None, headline=headline, sections=filled(written_section(result.compiled), notes_section(result.notes)))
+    return Outline(
+        subject="",
+        verdict=None,
+        headline=headline,
+        sections=filled(written_section(result.compiled), notes_section(result.notes)),
+    )
