@@ -156,3 +156,14 @@ def test_commands_that_write_take_one_size(picture, tmp_path):
     model = net.save(tmp_path / "m.onnx", net.head(net.stem()))
     shapes = ("--shape", "x:1x3x16x16", "--shape", "x:1x3x32x32")
     assert "several sizes" in refusal("calibrate", model, "--data", picture, *shapes, "-o", tmp_path / "c")
+
+
+def test_the_description_gives_the_size_and_the_skipped_files(picture, tmp_path):
+    for name in ("b.heic", "c.dng", ".DS_Store"):
+        (tmp_path / name).write_text("?")
+    samples = load_samples([IMAGE], Settings(data=tmp_path, preprocess="unit", filter="nearest"))
+    assert samples.description == "1 image at 3x32x32, 0..1 pixels, crop, nearest; skipped 2 files of other types"
+    for side in (16, 8):
+        np.save(tmp_path / f"{side}.npy", np.ones((2, 3, side, side), np.float32))
+    picture.unlink()
+    assert load_samples([IMAGE], Settings(data=tmp_path)).description == "4 samples of 3x8x8 to 3x16x16, fed as given"

@@ -72,7 +72,7 @@ def test_undeclared_preprocessing_is_reported(tmp_path):
     assert samples.batch(0).feed["x"].max() == 200 and samples.from_images
     assert [problem.kind for problem in samples.problems()] == ["assumed-preprocessing"]
     assert load(tmp_path, preprocess="imagenet").problems() == ()
-    assert load(tmp_path, preprocess="imagenet").description == "1 image, ImageNet mean and std, crop"
+    assert load(tmp_path, preprocess="imagenet").description == "1 image at 3x28x28, ImageNet mean and std, crop"
 
 
 def test_uint8_nhwc_takes_raw_pixels(tmp_path):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from int8doctor.data.batching import Array, Batching
-from int8doctor.data.declared import fits, shape_text
+from int8doctor.data.declared import fits, shape_text, size_text
 from int8doctor.data.stored import StoredArray
 from int8doctor.errors import InputError
 from int8doctor.records.samples import InputSpec, SampleProblem
@@ -63,6 +63,12 @@ class ArraySource:
     @property
     def count(self) -> int:
         return self._starts[-1]
+
+    @property
+    def size(self) -> str:
+        shapes = {rows.shape for group in self._groups for rows in group if rows.spec == self._batching.main}
+        by_size = sorted(shapes, key=lambda shape: (math.prod(shape), shape))
+        return " to ".join(dict.fromkeys(map(size_text, (by_size[0], by_size[-1]))))
 
     def read(self, index: int) -> dict[str, Array]:
         group = bisect.bisect_right(self._starts, index) - 1

@@ -109,5 +109,10 @@ def fits(shape: Sequence[int], wanted: Sequence[int | None] | None) -> bool:
     return len(shape) == len(wanted) and all(w in (None, s) for s, w in zip(shape, wanted, strict=True))
 
 
+def size_text(shape: Sequence[int]) -> str:
+    """As --shape spells it."""
+    return "x".join(map(str, shape)) or "1"
+
+
 def shape_text(shape: Sequence[int | None] | None) -> str:
     return "of any shape" if shape is None else f"[{','.join('?' if s is None else str(s) for s in shape)}]"

@@ -7,7 +7,7 @@ import numpy as np
 
 from int8doctor.config import Settings
 from int8doctor.data.batching import Array, Batching, refuse_huge_batch
-from int8doctor.data.declared import declared_preprocessing, in_bgr, shape_text
+from int8doctor.data.declared import declared_preprocessing, in_bgr, shape_text, size_text
 from int8doctor.data.decoding import decode
 from int8doctor.data.identity import SampleIdentity
 from int8doctor.data.matching import short_names
@@ -44,6 +44,9 @@ class ImageSource:
         if not (width and height):
             width, height = _dynamic_size(decode(files[0], self._mode).size, width, height)
         self._size = (width, height)
+        self.size = size_text(
+            (channels, height, width) if self._spec.image_layout == "NCHW" else (height, width, channels)
+        )
         refuse_huge_batch(batching.size * channels * height * width)
 
     def read(self, index: int) -> dict[str, Array]:
@@ -59,7 +62,8 @@ class ImageSource:
         return SampleIdentity(index, self._names[index], placement(size, self._size, self._resize))
 
     def describe(self, count: int) -> str:
-        return f"{counted(count, 'image')}, {self._preprocessing.description}, {self._resize or 'crop'}"
+        steps = (self._preprocessing.description, self._resize or "crop", self._filter)
+        return f"{counted(count, 'image')} at {self.size}, {', '.join(filter(None, steps))}"
 
     def problems(self) -> list[SampleProblem]:
         if not self._assumed:

@@ -40,7 +40,7 @@ def load_samples(inputs: Sequence[InputSpec], settings: Settings, fallback: Prep
     if path.is_dir():
         files = folder_files(path)
         if images := [file for file in files if is_image(file)]:
-            samples = _image_samples(batching, images, settings, fallback)
+            samples = _image_samples(batching, images, settings, fallback, len(files) - len(images))
         else:
             samples = _array_samples(batching, path, _file_groups(_array_files(path, files), inputs), settings)
     elif path.suffix == ".py":
@@ -109,26 +109,29 @@ def _array_samples(
         source.read,
         count,
         kind="user",
-        describe=lambda shown: f"{counted(shown, 'sample')}, fed as given",
+        describe=lambda shown: f"{counted(shown, 'sample')} of {source.size}, fed as given",
+        size=source.size,
         truth=load_truth(settings.labels, count, source.count if whole else None),
         problems=source.problems(),
     )
 
 
 def _image_samples(
-    batching: Batching, files: Sequence[Path], settings: Settings, fallback: Preprocessing | None
+    batching: Batching, files: Sequence[Path], settings: Settings, fallback: Preprocessing | None, skipped: int = 0
 ) -> Samples:
     from int8doctor.data.images import ImageSource
 
     note_inputs(files)
     source = ImageSource(batching, files, settings, fallback)
+    omission = f"; skipped {counted(skipped, 'file')} of other types" if skipped else ""
     count = min(len(files), settings.max_samples or len(files))
     return Samples(
         batching,
         source.read,
         count,
         kind="user",
-        describe=source.describe,
+        describe=lambda shown: source.describe(shown) + omission,
+        size=source.size,
         from_images=True,
         identify=source.identify,
         truth=load_truth(settings.labels, count, len(files), files),

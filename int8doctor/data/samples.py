@@ -36,12 +36,15 @@ class Samples:
         *,
         kind: Literal["user", "synthetic"],
         describe: Callable[[int], str],
+        size: str,
         identify: Callable[[int], SampleIdentity] = SampleIdentity,
         from_images: bool = False,
         truth: Truth | None = None,
         problems: Sequence[SampleProblem] = (),
     ) -> None:
         self.kind = kind
+        self.size = size
+        """The shape of one sample of the main input, such as "3x224x224"."""
         self.from_images = from_images
         truth = truth or Truth()
         self.labels = truth.classes

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from int8doctor.data.batching import Array, Batching, refuse_huge_batch
+from int8doctor.data.declared import size_text
 from int8doctor.data.pixels import image_axes, preprocess
 from int8doctor.data.samples import Samples
 from int8doctor.errors import InputError
@@ -32,6 +33,7 @@ def synthetic_samples(
     shapes = {spec.name: _sample_shape(batching, spec) for spec in inputs}
     refuse_huge_batch(sum(math.prod(shapes[s.name]) * (batching.size if batching.is_batched(s) else 1) for s in inputs))
     peaks = {spec.name: _peak(spec, ranges) for spec in inputs}
+    size = size_text(shapes[batching.main.name])
 
     def read(index: int) -> dict[str, Array]:
         random = np.random.default_rng([_SEED, index])
@@ -49,11 +51,11 @@ def synthetic_samples(
     def describe(shown: int) -> str:
         main = batching.main
         if not main.image_layout:
-            return counted(shown, "synthetic sample")
+            return f"{counted(shown, 'synthetic sample')} of {size}"
         scaling = (preprocessing or _spanning(peaks[main.name])) if main.is_float else PRESETS["raw"]
-        return f"{counted(shown, 'synthetic image')}, {scaling.description}"
+        return f"{counted(shown, 'synthetic image')} at {size}, {scaling.description}"
 
-    return Samples(batching, read, count, kind="synthetic", describe=describe)
+    return Samples(batching, read, count, kind="synthetic", describe=describe, size=size)
 
 
 def _sample_shape(batching: Batching, spec: InputSpec) -> tuple[int, ...]:
