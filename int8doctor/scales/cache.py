@@ -6,7 +6,8 @@ import struct
 from collections.abc import Mapping, Sequence
 
 from int8doctor.errors import InputError
-from int8doctor.records.scales import ScaleTable, Version
+from int8doctor.records.scales import ScaleTable
+from int8doctor.records.versions import Version, unpacked
 from int8doctor.scales.lines import Entry, Line, by_name
 
 _TWO_DOUBLES = r"(?:\s*[0-9a-fA-F]{16}){2}|(?:\s+[0-9a-fA-F]{1,16}){2}"
@@ -74,9 +75,7 @@ def _origin(header: str) -> tuple[Version | None, str]:
     match = _VERSIONED_HEADER.fullmatch(header)
     if not match:
         return None, "EntropyCalibration" if header == _ENTROPY_V1_HEADER else "LegacyCalibration"
-    code = int(match[1])
-    major, rest = divmod(code, 1000 if code < 20000 else 10000)
-    return (major, rest // 100, rest % 100), match[2]
+    return unpacked(int(match[1])), match[2]
 
 
 def format_cache(scales: Mapping[str, float], header: str) -> str:
