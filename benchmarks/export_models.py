@@ -1,4 +1,4 @@
-"""Export DINOv2-small and DETR-ResNet-50 to ONNX. Needs torch, transformers, timm and onnx.
+"""Export DINOv2-small and DETR-ResNet-50 to ONNX. Needs torch, transformers, onnx, and timm with its torchvision.
 
 Usage: export_models.py FOLDER
 """

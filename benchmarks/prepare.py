@@ -1,4 +1,4 @@
-"""Write the benchmark's models, caches and samples. Usage: prepare.py SHARED FOLDER"""
+"""Write one benchmark's model, cache and samples. Usage: prepare.py SHARED FOLDER NAME"""
 
 import shutil
 import sys
@@ -14,24 +14,48 @@ from onnxruntime import InferenceSession, quantization
 import int8doctor
 from int8doctor import Settings
 from int8doctor.data.load import load_samples
-from int8doctor.graph.load import load_network
+from int8doctor.records.samples import InputSpec
+from int8doctor.scales import format_cache
 
 SAMPLES = 128
 VISION = {
-    "resnet18": ("resnet18", "one-too-wide", "imagenet", "crop"),
-    "efficientnet": ("efficientnet_lite0", "depthwise-too-wide", "signed", "crop"),
-    "yolov8n": ("yolov8n_w8", "detector-entropy", "unit", "letterbox"),
+    "resnet18": ("resnet18", "one-too-wide", "imagenet", "crop", SAMPLES),
+    "efficientnet": ("efficientnet_lite0", "depthwise-too-wide", "signed", "crop", SAMPLES),
+    "yolov8n": ("yolov8n_w8", "detector-entropy", "unit", "letterbox", 32),
 }
+EXPORTED = {"dinov2": ("crop", 32), "detr": ("stretch", 16)}
+HUGE_WIDTH, HUGE_LAYERS = 4096, 34
+
+
+def photographs(shared, model, preprocess, resize, count):
+    """Saved as an array, so that no tool spends its time on decoding."""
+    (first,) = InferenceSession(model).get_inputs()
+    spec = InputSpec(first.name, "float32", (1, *first.shape[1:]))
+    images = shared / ("images/imagenet/validation" if resize == "crop" else "images/coco/validation")
+    samples = load_samples([spec], Settings(data=images, preprocess=preprocess, resize=resize, max_samples=count))
+    assert samples.count == count
+    np.save(model.with_suffix(".npy"), np.concatenate([batch.feed[spec.name] for batch in samples]))
 
 
 def vision(shared, folder, name):
-    model, cache, preprocess, resize = VISION[name]
+    model, cache, *sampling = VISION[name]
     shutil.copyfile(shared / f"models/{model}.onnx", folder / f"{name}.onnx")
     shutil.copyfile(shared / f"cases/{cache}.cache", folder / f"{name}.cache")
-    images = shared / "images/imagenet/validation"
-    settings = Settings(data=images, preprocess=preprocess, resize=resize, max_samples=SAMPLES)
-    samples = load_samples(load_network(folder / f"{name}.onnx").inputs, settings)
-    np.save(folder / f"{name}.npy", np.concatenate([values for batch in samples for values in batch.feed.values()]))
+    photographs(shared, folder / f"{name}.onnx", *sampling)
+
+
+def exported(shared, folder, name):
+    """export_models.py has written the model."""
+    model = folder / f"{name}.onnx"
+    photographs(shared, model, "imagenet", *EXPORTED[name])
+    int8doctor.calibrate(model, folder / f"{name}.cache", Settings(data=folder / f"{name}.npy", method="minmax"))
+
+
+def many(shared, folder):
+    vision(shared, folder, "resnet18")
+    for suffix in (".onnx", ".cache"):
+        shutil.copyfile(folder / f"resnet18{suffix}", folder / f"many{suffix}")
+    np.save(folder / "many.npy", np.tile(np.load(folder / "resnet18.npy"), (10, 1, 1, 1)))
 
 
 def transformer(folder):
@@ -45,6 +69,37 @@ def transformer(folder):
     int8doctor.calibrate(model, folder / "minilm.cache", Settings(data=data, method="minmax", max_samples=32))
 
 
+def save_chain(path, nodes, weights, shape):
+    edges = ([helper.make_tensor_value_info(name, 1, shape)] for name in ("x", nodes[-1].output[0]))
+    graph = helper.make_graph(nodes, path.stem, *edges, weights)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8), path)
+
+
+def huge(folder):
+    """Residual layers with over 2 GB of external weights, and a min-max cache with one range far too wide."""
+    random, nodes, weights, tensor = np.random.default_rng(0), [], [], "x"
+    values = random.standard_normal((32, HUGE_WIDTH), np.float32)
+    np.save(folder / "huge.npy", values)
+    ranges = {tensor: np.abs(values).max()}
+    with (folder / "huge.weights").open("wb") as file:
+        for index in range(HUGE_LAYERS):
+            matrix = (random.random((HUGE_WIDTH,) * 2, np.float32) - 0.5) / HUGE_WIDTH**0.5
+            weights.append(onnx.TensorProto(name=f"w{index}", dims=matrix.shape, data_type=1, data_location=1))
+            for key, value in {"location": "huge.weights", "offset": file.tell(), "length": matrix.nbytes}.items():
+                weights[-1].external_data.add(key=key, value=str(value))
+            file.write(matrix.data)
+            nodes.append(helper.make_node("MatMul", [tensor, f"w{index}"], [f"m{index}"]))
+            nodes.append(helper.make_node("Tanh", [f"m{index}"], [f"t{index}"]))
+            nodes.append(helper.make_node("Add", [f"t{index}", tensor], [tensor := f"a{index}"]))
+            product = values @ matrix
+            values = values + np.tanh(product)
+            ranges |= {f"m{index}": np.abs(product).max(), f"t{index}": 1, tensor: np.abs(values).max()}
+    save_chain(folder / "huge.onnx", nodes, weights, ["batch", HUGE_WIDTH])
+    ranges[f"a{HUGE_LAYERS // 2}"] *= 100
+    scales = {name: float(size) / 127 for name, size in ranges.items()}
+    (folder / "huge.cache").write_text(format_cache(scales, "TRT-8601-MinMaxCalibration"))
+
+
 def deep(folder, depth):
     """A chain of convolutions that are close to the identity, so that values survive any depth."""
     random, nodes, weights, tensor = np.random.default_rng(0), [], [], "x"
@@ -53,10 +108,8 @@ def deep(folder, depth):
         weights.append(numpy_helper.from_array(kernel.astype(np.float32)[..., None, None], f"w{index}"))
         nodes.append(helper.make_node("Conv", [tensor, f"w{index}"], [f"c{index}"]))
         nodes.append(helper.make_node("Relu", [f"c{index}"], [tensor := f"r{index}"]))
-    edges = ([helper.make_tensor_value_info(name, 1, [1, 16, 16, 16])] for name in ("x", tensor))
-    graph = helper.make_graph(nodes, "deep", *edges, weights)
     model, data = folder / f"deep{depth}.onnx", folder / f"deep{depth}.npy"
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8), model)
+    save_chain(model, nodes, weights, [1, 16, 16, 16])
     np.save(data, random.random((32, 16, 16, 16), np.float32))
     int8doctor.calibrate(model, model.with_suffix(".cache"), Settings(data=data, method="minmax"))
 
@@ -75,13 +128,21 @@ def for_loss_debug(model, data):
     quantization.quantize_static(model, model.with_suffix(".qdq.onnx"), Reader())
 
 
-if __name__ == "__main__":
-    shared, folder = map(Path, sys.argv[1:])
-    for name in VISION:
+def prepare(shared, folder, name):
+    if name in VISION:
         vision(shared, folder, name)
-    transformer(folder)
-    for name in (*VISION, "minilm"):
-        for_loss_debug(folder / f"{name}.onnx", next(folder.glob(f"{name}.np?")))
-    np.save(folder / "many.npy", np.tile(np.load(folder / "resnet18.npy"), (10, 1, 1, 1)))
-    for depth in (200, 2000):
-        deep(folder, depth)
+    elif name in EXPORTED:
+        exported(shared, folder, name)
+    elif name.endswith(".qdq"):
+        stem = name.removesuffix(".qdq")
+        for_loss_debug(folder / f"{stem}.onnx", next(folder.glob(f"{stem}.np?")))
+    elif name.startswith("deep"):
+        deep(folder, int(name.removeprefix("deep")))
+    elif name == "many":
+        many(shared, folder)
+    else:
+        {"minilm": transformer, "huge": huge}[name](folder)
+
+
+if __name__ == "__main__":
+    prepare(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3])

@@ -1,70 +1,21 @@
-"""Time whole processes side by side, and print their ratios and peak memory as Markdown tables.
-
-This process imports nothing heavy, because a child's peak memory starts from its parent's.
-"""
+"""Time whole processes side by side, and print their times and peak memory as Markdown tables."""
 
 import argparse
-import os
-import resource
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from dataclasses import dataclass
 from pathlib import Path
 
+from processes import Command, in_turns, once
+
 HERE = Path(__file__).resolve().parent
-DOCTOR = (sys.executable, "-m", "int8doctor")
-MODELS = {"resnet18": "ResNet-18", "efficientnet": "EfficientNet-Lite0", "yolov8n": "YOLOv8n", "minilm": "MiniLM-L6"}
-PEER_MEMORY_GB = 16
-
-
-@dataclass(frozen=True)
-class Cost:
-    seconds: float
-    megabytes: float
-    finished: bool
-
-    def against(self, yardstick):
-        if not self.finished:
-            return f"stopped at {self.megabytes:,.0f} MB"
-        return f"{self.seconds / yardstick.seconds:.1f}x, {self.megabytes:,.0f} MB"
-
-
-def limit_memory():
-    resource.setrlimit(resource.RLIMIT_DATA, (PEER_MEMORY_GB << 30,) * 2)
-
-
-def once(command, is_peer=False):
-    """A peer may run out of memory. Our own commands must finish, with a pass or a failed gate."""
-    start = time.perf_counter()
-    with tempfile.TemporaryFile() as errors:
-        child = subprocess.Popen(
-            list(map(str, command)),
-            stdout=subprocess.DEVNULL,
-            stderr=errors,
-            env={**os.environ, "ORT_DISABLE_TELEMETRY": "1", "PYTHONDONTWRITEBYTECODE": ""},
-            preexec_fn=limit_memory if is_peer else None,
-        )
-        _, status, usage = os.wait4(child.pid, 0)
-        seconds, code = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
-        finished = code == 0 or (code == 1 and command[:3] == DOCTOR)
-        if not finished:
-            errors.seek(0)
-            print(f"{command[1]}: {errors.read().decode()[-300:]}", file=sys.stderr)
-    if not (finished or is_peer):
-        sys.exit("a command failed")
-    return Cost(seconds, usage.ru_maxrss / 1024, finished)
-
-
-def in_turns(commands, repeats):
-    """Medians. Taking turns spreads the machine's changes of pace over all commands."""
-    rounds = [[once(command) for command in commands] for _ in range(repeats)]
-    return [
-        Cost(statistics.median(c.seconds for c in costs), max(c.megabytes for c in costs), True)
-        for costs in zip(*rounds, strict=True)
-    ]
+INSPECTED = {
+    "resnet18": "ResNet-18, 128 samples",
+    "yolov8n": "YOLOv8n, 32 samples",
+    "minilm": "MiniLM-L6, 128 samples",
+    "efficientnet": "EfficientNet-Lite0, 128 samples",
+}
+REPAIRED = {"dinov2": "DINOv2-small, 32 samples", "detr": "DETR-ResNet-50 at 480x480, 16 samples"}
+COMMANDS = ("inspect", "calibrate", "convert", "fix")
 
 
 def table(*header):
@@ -77,77 +28,130 @@ def row(*cells):
     print("| " + " | ".join(cells) + " |", flush=True)
 
 
-def files_of(folder, name):
-    return folder / f"{name}.onnx", folder / f"{name}.cache", next(folder.glob(f"{name}.np?"))
+def script(name, *arguments, python=sys.executable, **options):
+    return Command((python, HERE / name, *arguments), **options)
 
 
-def speed(folder, options):
-    table("128 samples", "FP32 pass", "`inspect`", "`qdq_loss_debug`", "Quark")
-    for name, title in MODELS.items():
-        model, cache, data = files_of(folder, name)
-        commands = [
-            (sys.executable, HERE / "fp32_pass.py", model, data),
-            (*DOCTOR, "inspect", model, cache, "--data", data),
-        ]
-        fp32, ours = in_turns(commands, options.repeats)
-        debug = once(
-            (sys.executable, HERE / "loss_debug.py", model, model.with_suffix(".qdq.onnx"), data, folder), True
-        )
-        quark = "not run"
-        if options.quark_python and name in options.quark_models:
-            quark = once((options.quark_python, HERE / "quark_ranking.py", model, data, folder), True).against(fp32)
-        row(title, f"{fp32.seconds:.1f} s, {fp32.megabytes:,.0f} MB", ours.against(fp32), debug.against(fp32), quark)
+class Benchmark:
+    def __init__(self, options, folder):
+        self.options, self.folder = options, folder
+        self.checkouts = {"this checkout": HERE.parent} | {path.name: path for path in options.against}
+
+    def prepared(self, name):
+        """Made on first use, and kept."""
+        if not (done := self.folder / f"{name}.ready").exists():
+            once(script("prepare.py", self.options.shared, self.folder, name, checkout=HERE.parent))
+            done.touch()
+
+    def files(self, name):
+        self.prepared(name)
+        return self.folder / f"{name}.onnx", self.folder / f"{name}.cache", next(self.folder.glob(f"{name}.np?"))
+
+    def doctor(self, *words):
+        """A command for each checkout."""
+        words = (sys.executable, "-m", "int8doctor", *words)
+        return [Command(words, path, is_rival=index > 0) for index, path in enumerate(self.checkouts.values())]
+
+    def job(self, command, name, *options):
+        model, cache, data = self.files(name)
+        operands = {
+            "inspect": (cache,),
+            "calibrate": ("-o", self.folder / "out.cache"),
+            "convert": (cache, "-o", self.folder / "out.onnx"),
+            "fix": (cache, "--out", self.folder / "out"),
+        }
+        return self.doctor(command, model, *operands[command], "--data", data, *options)
+
+    def chosen(self, names):
+        return [name for name in names if name in (*self.options.models, *self.options.commands)]
+
+    def speed(self):
+        table("`inspect`", "FP32 pass", *self.checkouts, "`qdq_loss_debug`", "Quark")
+        for name in self.chosen(INSPECTED):
+            model, _, data = self.files(name)
+            fp32, *ours = in_turns(
+                [script("fp32_pass.py", model, data), *self.job("inspect", name)], self.options.repeats
+            )
+            debug = quark = "not run"
+            if name in self.options.loss_debug_models:
+                self.prepared(f"{name}.qdq")
+                words = (model, model.with_suffix(".qdq.onnx"), data, self.folder)
+                debug = once(script("loss_debug.py", *words, is_rival=True)).against(fp32)
+            if (python := self.options.quark_python) and name in self.options.quark_models:
+                command = script("quark_ranking.py", model, data, self.folder, python=python, is_rival=True)
+                quark = once(command).against(fp32)
+            row(INSPECTED[name], fp32.in_seconds(), *(cost.against(fp32) for cost in ours), debug, quark)
+
+    def repairs(self):
+        table("`fix`", *self.checkouts)
+        for name in self.chosen(REPAIRED):
+            model = self.folder / f"{name}.onnx"
+            if self.options.torch_python and not model.exists():
+                once(script("export_models.py", self.folder, python=self.options.torch_python))
+            if model.exists():
+                row(REPAIRED[name], *(once(command).in_cpu_seconds() for command in self.job("fix", name)))
+            else:
+                row(REPAIRED[name], *["not run: give --torch-python"] * len(self.checkouts))
+
+    def samples(self):
+        table("ResNet-18", "128 samples", "1,280 samples", "time", "memory")
+        for command in self.chosen(("inspect", "calibrate", "fix")):
+            few, many = (once(self.job(command, "many", "--max-samples", count)[0]) for count in (128, 1280))
+            growth = f"{many.seconds / few.seconds:.1f}x", f"{many.megabytes / few.megabytes - 1:+.0%}"
+            row(f"`{command}`", few.in_seconds(), many.in_seconds(), *growth)
+
+    def huge(self):
+        self.prepared("huge")
+        size = (self.folder / "huge.weights").stat().st_size / 2**20
+        table(f"Generated model of {size:,.0f} MB", *self.checkouts)
+        for command in self.chosen(("inspect", "convert", "fix")):
+            costs = map(once, self.job(command, "huge"))
+            row(f"`{command}`", *(f"{c.in_cpu_seconds()} ({c.megabytes / size:.1f}x its size)" for c in costs))
+
+    def depth(self):
+        table("Generated model", "200 layers", "2,000 layers", "time")
+        few, many = (once(self.job("inspect", f"deep{layers}")[0]) for layers in (200, 2000))
+        row("`inspect`", few.in_seconds(), many.in_seconds(), f"{many.seconds / few.seconds:.1f}x")
+
+    def startup(self):
+        table("Start-up", "time", "against the imports")
+        commands = {
+            "import onnx, onnxruntime": Command((sys.executable, "-c", "import onnx, onnxruntime")),
+            "--help": self.doctor("--help")[0],
+            "explain range-clips": self.doctor("explain", "range-clips")[0],
+            "inspect --static": self.doctor("inspect", *self.files("resnet18")[:2], "--static")[0],
+        }
+        costs = in_turns(list(commands.values()), 2 * self.options.repeats + 1)
+        for title, cost in zip(commands, costs, strict=True):
+            row(f"`{title}`", f"{cost.seconds:.2f} s", f"{cost.seconds / costs[0].seconds:.2f}x")
 
 
-def samples(folder, options):
-    table("ResNet-18", "128 samples", "1,280 samples", "time", "memory")
-    model, cache, _ = files_of(folder, "resnet18")
-    for words in (
-        ("inspect", cache),
-        ("calibrate", "-o", folder / "out.cache"),
-        ("fix", cache, "--out", folder / "out"),
-    ):
-        command = (*DOCTOR, words[0], model, *words[1:], "--data", folder / "many.npy", "--max-samples")
-        few, many = (once((*command, count)) for count in (128, 1280))
-        costs = (f"{cost.seconds:.0f} s, {cost.megabytes:,.0f} MB" for cost in (few, many))
-        row(f"`{words[0]}`", *costs, f"{many.seconds / few.seconds:.1f}x", f"{many.megabytes / few.megabytes - 1:+.0%}")
+def parse_arguments():
+    def path(text):
+        return Path(text).absolute()  # not resolved, since a virtual environment's Python is a link
 
+    def some(flag, choices, help):
+        parser.add_argument(flag, nargs="*", choices=choices, default=list(choices), help=f"{help} [default: all]")
 
-def depth(folder, options):
-    table("Generated model", "200 layers", "2,000 layers", "time")
-    files = [files_of(folder, f"deep{layers}") for layers in (200, 2000)]
-    costs = [once((*DOCTOR, "inspect", model, cache, "--data", data)) for model, cache, data in files]
-    row(
-        "`inspect`",
-        *(f"{c.seconds:.1f} s, {c.megabytes:,.0f} MB" for c in costs),
-        f"{costs[1].seconds / costs[0].seconds:.1f}x",
-    )
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shared", type=path, help="the folder of test models, caches and images")
+    some("--parts", ("speed", "repairs", "samples", "huge", "depth", "startup"), "the tables to print")
+    some("--models", (*INSPECTED, *REPAIRED), "the rows of `speed` and `repairs`")
+    some("--commands", COMMANDS, "the rows of `samples` and `huge`")
+    some("--loss-debug-models", tuple(INSPECTED), "where to run qdq_loss_debug")
+    some("--quark-models", tuple(INSPECTED), "where to run Quark")
+    parser.add_argument("--against", type=path, action="append", default=[], help="another checkout, to run beside")
+    parser.add_argument("--repeats", type=int, default=3, help="runs of each command of `speed` [default: 3]")
+    parser.add_argument("--folder", type=path, help="keep the models and samples here, for later runs")
+    parser.add_argument("--quark-python", type=path, help="a Python that has amd-quark, which needs its own onnx")
+    parser.add_argument("--torch-python", type=path, help="a Python that can run export_models.py")
+    return parser.parse_args()
 
-
-def startup(folder, options):
-    table("Start-up", "time", "against the imports")
-    commands = {
-        "import onnx, onnxruntime": (sys.executable, "-c", "import onnx, onnxruntime"),
-        "--help": (*DOCTOR, "--help"),
-        "explain range-clips": (*DOCTOR, "explain", "range-clips"),
-        "inspect --static": (*DOCTOR, "inspect", *files_of(folder, "resnet18")[:2], "--static"),
-    }
-    costs = in_turns(list(commands.values()), 2 * options.repeats + 1)
-    for title, cost in zip(commands, costs, strict=True):
-        row(f"`{title}`", f"{cost.seconds:.2f} s", f"{cost.seconds / costs[0].seconds:.2f}x")
-
-
-PARTS = {part.__name__: part for part in (speed, samples, depth, startup)}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("shared", type=Path, help="the folder of test models, caches and images")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--quark-python", help="a Python that has amd-quark, which needs its own onnx version")
-    parser.add_argument("--quark-models", nargs="+", choices=MODELS, default=list(MODELS))
-    arguments = parser.parse_args()
+    arguments = parse_arguments()
     with tempfile.TemporaryDirectory() as scratch:
-        once((sys.executable, HERE / "prepare.py", arguments.shared, scratch))
-        for name in arguments.parts:
-            PARTS[name](Path(scratch), arguments)
+        benchmark = Benchmark(arguments, arguments.folder or Path(scratch))
+        benchmark.folder.mkdir(parents=True, exist_ok=True)
+        for part in arguments.parts:
+            getattr(benchmark, part)()

@@ -122,10 +122,11 @@ def calibrate(model: Path | None, output: Path, **flags: Any) -> None:
 @_OPTIONAL_SCALES
 @_OUTPUT
 @with_options("fp16", *SAMPLES, *WHAT_IF, "compile", *TARGET)
-def convert(model: Path | None, scales: Path | None, output: Path, **flags: Any) -> None:
+def convert(model: Path | None, scales: Path | None, output: Path, **flags: Any) -> int:
     """Turn a model and its cache into a Q/DQ model.
 
     TensorRT 11 reads no caches. The result is checked against the simulation before it is written.
+    With --compile, exits 1 if the compiler refuses it.
     """
     from int8doctor.cli.output import show
 
@@ -134,6 +135,7 @@ def convert(model: Path | None, scales: Path | None, output: Path, **flags: Any)
     with progress_bar() as progress:
         conversion = int8doctor.convert(model, scales, output, settings, progress=progress)
     show(conversion)
+    return int(conversion.compiled is not None and conversion.compiled.refused)
 
 
 @click.command(cls=Run)

@@ -24,16 +24,8 @@ _OWN_WORDS = re.compile(
 )
 _OWN_ARGUMENTS = re.compile(r"--?[a-z0-9-]+|--(mean|std)=[-\d.,e]+|MODEL|SCALES|SAMPLES|CACHE|X\.Y\.Z|model\.qdq\.onnx")
 _NAMELESS_OPTIONS = {
-    *("--preprocess", "--resize", "--max-samples", "--backend", "--provider", "--gpu", "--trt-version"),
-    *(
-        "--fail-on",
-        "--min-score",
-        "--max-accuracy-drop",
-        "--min-int8-share",
-        "--task",
-        "--method",
-        "--percentile",
-    ),
+    *("--preprocess", "--resize", "--filter", "--max-samples", "--backend", "--provider", "--gpu", "--trt-version"),
+    *("--fail-on", "--max-accuracy-drop", "--min-int8-share", "--method", "--percentile", "--format"),
 }
 
 
@@ -102,6 +94,13 @@ class Aliases:
         if option == "--shape":
             name, colon, shape = value.rpartition(":")
             return self.name(name, "tensor") + colon + shape
+        if option in ("--task", "--min-score"):
+            name, equals, choice = value.rpartition("=")
+            return self.name(name, "tensor") + equals + choice
+        if option == "--keep-float":
+            return self.name(value, "pattern")
+        if option == "--decoder" and ".py" not in value:
+            return value
         if option == "--ignore":
             rule, colon, pattern = value.partition(":")
             return rule + colon + self.name(pattern, "pattern")

@@ -5,9 +5,13 @@ from typing import Any, TypeVar
 
 from msgspec import Struct, structs
 
+from int8doctor.records.accuracy import AccuracyPart
 from int8doctor.records.comparison import Layer, OutputScore
+from int8doctor.records.compiled import Compiled
+from int8doctor.records.pictures import Picture
 from int8doctor.records.repair import FixReport, PinnedNode
 from int8doctor.records.report import BaselineChanges, InputFile, Report, ScoreChange, Suggestion
+from int8doctor.records.timing import TimedLayer
 from int8doctor.report.aliases import Aliases
 from int8doctor.report.json import AnyReport
 
@@ -15,15 +19,21 @@ _R = TypeVar("_R", bound=AnyReport)
 
 # What a text field holds, by the field's name. All others are prose, so a new field is never passed as it is.
 _FIELDS = {
-    **dict.fromkeys(("tensor", "tensors", "input", "inputs", "outputs", "rounded", "added", "lost"), "tensor"),
-    **dict.fromkeys(("layer", "nodes", "onnx_name"), "layer"),
+    **dict.fromkeys(
+        ("tensor", "tensors", "input", "inputs", "outputs", "rounded", "added", "lost", "output"), "tensor"
+    ),
+    **dict.fromkeys(("layer", "nodes", "onnx_name", "refused_nodes"), "layer"),
     **dict.fromkeys(("rule", "checked", "check", "written"), "ours"),
     "command": "command",
     "header": "word",
+    "decoder": "decoder",
+    "worst_classes": "class",
 }
 _NAME_FIELDS: dict[type, str] = {
     Layer: "layer",
     PinnedNode: "layer",
+    TimedLayer: "layer",
+    AccuracyPart: "prose",
     OutputScore: "tensor",
     ScoreChange: "tensor",
     InputFile: "file",
@@ -37,12 +47,14 @@ def anonymize(report: _R) -> _R:
 
     def rewrite(role: str, text: str) -> str:
         match role:
-            case "tensor" | "layer":
+            case "tensor" | "layer" | "class":
                 return aliases.name(text, role)
             case "file":
                 return aliases.file(text)
             case "command":
                 return aliases.command(text) or ""
+            case "decoder" if ".py" in text:
+                return aliases.file(text)
             case "word":
                 return aliases.word(text)
             case "ours":
@@ -72,7 +84,7 @@ def _without_builds(report: AnyReport) -> AnyReport:
     """Build commands and scripts are of no use without the real names."""
     if isinstance(report, FixReport) and report.recipes:
         note = "The build recipes are left out of this anonymized report."
-        return structs.replace(report, recipes=(), notes=(*report.notes, note))
+        return structs.replace(report, recipes=(), command=None, notes=(*report.notes, note))
     if isinstance(report, Report):
         return structs.replace(report, suggestions=tuple(map(_without_build, report.suggestions)))
     return report
@@ -85,11 +97,11 @@ def _without_build(suggestion: Suggestion) -> Suggestion:
     return structs.replace(suggestion, command=None, detail=detail)
 
 
-def _fields(record: Struct) -> Iterator[tuple[str, str, Any]]:
+def _fields(record: Struct, within: str) -> Iterator[tuple[str, str, Any]]:
     """Each field's name, role and value."""
     for field, value in structs.asdict(record).items():
         role = _NAME_FIELDS.get(type(record), "tensor") if field == "name" else _FIELDS.get(field, "prose")
-        yield field, role, value
+        yield field, "class" if within == "class" else role, value
 
 
 def _texts(value: object, role: str = "") -> Iterator[tuple[str, str]]:
@@ -99,7 +111,7 @@ def _texts(value: object, role: str = "") -> Iterator[tuple[str, str]]:
         for item in value:
             yield from _texts(item, role)
     elif isinstance(value, Struct):
-        for _, field_role, item in _fields(value):
+        for _, field_role, item in _fields(value, role):
             yield from _texts(item, field_role)
 
 
@@ -107,8 +119,10 @@ def _rewritten(value: Any, role: str, rewrite: Callable[[str, str], str]) -> Any
     if isinstance(value, str):
         return rewrite(role, value)
     if isinstance(value, tuple):
-        return tuple(_rewritten(item, role, rewrite) for item in value)
+        return tuple(_rewritten(item, role, rewrite) for item in value if not isinstance(item, Picture))
+    if isinstance(value, Compiled) and value.errors:  # the compiler quotes names in ways of its own
+        value = structs.replace(value, errors=("The compiler's messages are left out of this anonymized report.",))
     if isinstance(value, Struct):
-        fields = {field: _rewritten(item, field_role, rewrite) for field, field_role, item in _fields(value)}
+        fields = {field: _rewritten(item, field_role, rewrite) for field, field_role, item in _fields(value, role)}
         return structs.replace(value, **fields)
     return value
