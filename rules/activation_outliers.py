@@ -10,10 +10,12 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     if comparison.samples.kind == "synthetic":
         raise NotChecked("that takes real samples; give --data")
     inputs = {spec.name for spec in model.inputs}
+    read = {layer.name: layer.inputs[0] for layer in comparison.layers if layer.inputs}
     found = {}
     for suspect in comparison.suspects:
-        entry = comparison.range_of(suspect.tensor)
-        if entry and suspect.cause in ("rounding", "clipping") and (text := _describe(entry, entry.tensor in inputs)):
+        # A layer's weights are rounded to suit their largest, and outliers multiply the error of the smallest.
+        entry = comparison.range_of(suspect.tensor or read.get(suspect.layer))
+        if entry and not entry.fault and (text := _describe(entry, entry.tensor in inputs)):
             found[entry.tensor] = suspect, text
     if not found:
         return

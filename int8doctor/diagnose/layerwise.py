@@ -57,9 +57,12 @@ def compare_layers(
     blamed = study.blame(loses_accuracy)
     suspects = study.suspects(blamed)
     earliest = min(blamed, key=study.layers.index, default=None)
-    distributions = measure_distributions(
-        evaluator, [s.tensor for s in suspects[:_MOST_CONTENDERS] if s.tensor], peaks, study.probes[::2]
+    # Weights meet their input's outliers, so that input speaks for them.
+    shown = (
+        s.tensor or next(iter(layer.inputs), "") for s, layer in zip(suspects, blamed[:_MOST_CONTENDERS], strict=False)
     )
+    tensors = [name for name in dict.fromkeys(shown) if name in study.faults]
+    distributions = measure_distributions(evaluator, tensors, peaks, study.probes[::2])
     return Layerwise(
         layers=tuple(map(study.row, study.layers)),
         ranges=tuple(study.tensor_range(name, *distributions.get(name, ())) for name in study.faults),

@@ -59,6 +59,7 @@ def measure(evaluator: Evaluator, range_fault: RangeFault) -> Measurement:
             "--max-accuracy-drop needs an output with one class for each sample; try --task classification"
         )
     loses_accuracy = any(score.falls_short or score.drops_more_than(most_drop) for score in outputs)
+    loses_accuracy &= not evaluator.fp32_not_finite  # then no layer's rounding is to blame
     sample_set = SampleSet(samples.kind, samples.count, samples.description)
     layerwise = compare_layers(evaluator, observations.peaks, sample_set, range_fault, loses_accuracy)
     comparison = Comparison(
@@ -83,7 +84,11 @@ def measure(evaluator: Evaluator, range_fault: RangeFault) -> Measurement:
     if samples.kind == "user":
         by_subset, by_batching = range_spreads(evaluator, observations.peaks)
         observations = structs.replace(observations, by_subset=by_subset, by_batching=by_batching)
-    count = evaluator.affordable(max(_FEWEST_TRIALS, len(samples) // 8), _MOST_TRIALS)
+    # An accuracy such as mAP moves by a point or two between small sets of samples.
+    fewest = (
+        _MOST_TRIALS if any(score.accuracy and score.task != "classification" for score in outputs) else _FEWEST_TRIALS
+    )
+    count = evaluator.affordable(max(fewest, len(samples) // 8), _MOST_TRIALS)
     trials = {index: tallies[index] for index in spread(len(samples), count)}
     return Measurement(
         observations, comparison, "", trials, _correct(evaluator, comparison, observations, list(trials))

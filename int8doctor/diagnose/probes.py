@@ -13,6 +13,7 @@ from int8doctor.graph.fusion import FusedLayer
 from int8doctor.graph.layout import Layout
 from int8doctor.graph.network import Array, Tensors
 from int8doctor.metrics.noise import energy, noise
+from int8doctor.metrics.padding import real_tokens, without_padding
 from int8doctor.quant.candidate import Candidate
 from int8doctor.quant.plan import Plan, Quantizer
 
@@ -91,17 +92,20 @@ def measure_errors(evaluator: Evaluator, candidate: Candidate, indices: Sequence
 
     def work(batch: Batch) -> dict[str, Errors]:
         fp32 = segments.float_pass(batch.feed)
-        errors = {}
+        errors, real = {}, real_tokens(batch.feed)
         for layer in layers:
             computed: Tensors = fp32
             if weights := own_part(plan, layer).weights:
                 _, computed = next(segments.rerun(Plan(weights=weights), fp32))
             for name in layer.outputs:
-                errors[name] = _local_errors(fp32[name], computed[name], _first_quantizer(plan, name))
+                exact = without_padding(fp32[name], real)
+                made = exact if computed is fp32 else without_padding(computed[name], real)
+                errors[name] = _local_errors(exact, made, _first_quantizer(plan, name))
         for _, outputs in segments.rerun(plan, fp32):
             for name, values in outputs.items():
                 quantizer = _first_quantizer(plan, name)
-                errors[name].cumulative = noise(fp32[name], quantizer.round(values) if quantizer else values)
+                sides = fp32[name], quantizer.round(values) if quantizer else values
+                errors[name].cumulative = noise(*(without_padding(side, real) for side in sides))
         return errors
 
     totals: dict[str, Errors] = {}

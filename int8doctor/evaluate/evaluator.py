@@ -18,6 +18,7 @@ from int8doctor.graph.hazards import hiding_places
 from int8doctor.graph.network import Array
 from int8doctor.metrics.context import Scoring, TaskContext
 from int8doctor.metrics.noise import peak, relative
+from int8doctor.metrics.padding import real_tokens, without_padding
 from int8doctor.metrics.scorer import Scorer, Tally, is_broken, per_sample
 from int8doctor.metrics.tasks import choose_metrics
 from int8doctor.quant.candidate import Candidate
@@ -90,7 +91,8 @@ class Evaluator:
         layout, outputs, index = self.reference.layout, self.reference.outputs, self.reference.index_of(batch)
         values = self._session("watching", lambda: watching_run(layout, outputs, self.provider))(batch.feed)
         if index not in self._watched:
-            peaks = [peak(values[name]) for name in layout.boundaries()]
+            real = real_tokens(batch.feed)
+            peaks = [peak(without_padding(values[name], real)) for name in layout.boundaries()]
             with self._lock:
                 np.fmax(self._peaks, peaks, out=self._peaks)
                 self._watched.add(index)

@@ -11,6 +11,7 @@ from int8doctor.evaluate.float_runs import Run
 from int8doctor.graph.layout import Layout
 from int8doctor.graph.network import Array
 from int8doctor.metrics.noise import peak
+from int8doctor.metrics.padding import real_tokens, without_padding
 from int8doctor.quant.calibration import BINS, Distribution
 from int8doctor.quant.candidate import Candidate
 
@@ -42,7 +43,8 @@ def gather(
 
 
 def batch_peaks(run: Run, batch: Batch) -> dict[str, float]:
-    return {name: _finite_peak(values) for name, values in run(batch.feed).items() if _is_float(values)}
+    real, tensors = real_tokens(batch.feed), run(batch.feed)
+    return {name: _finite_peak(without_padding(values, real)) for name, values in tensors.items() if _is_float(values)}
 
 
 def _is_float(values: object) -> bool:
@@ -56,14 +58,12 @@ def _finite_peak(values: Array) -> float:
 
 def batch_histograms(run: Run, batch: Batch, batch_size: int, tops: dict[str, float]) -> dict[str, Array]:
     tensors = run(batch.feed)
-    padded = batch.size < batch_size
-    return {
-        name: _histogram(
-            tensors[name][: batch.size] if padded and tensors[name].shape[:1] == (batch_size,) else tensors[name],
-            top,
-        )
-        for name, top in tops.items()
-    }
+
+    def of_real_samples(values: Array) -> Array:
+        return values[: batch.size] if values.shape[:1] == (batch_size,) else values
+
+    real = real_tokens({name: of_real_samples(values) for name, values in batch.feed.items()})
+    return {name: _histogram(without_padding(of_real_samples(tensors[name]), real), top) for name, top in tops.items()}
 
 
 def _histogram(values: Array, top: float) -> Array:

@@ -85,7 +85,7 @@ def following_labels(scores: Sequence[OutputScore], limited: Collection[str]) ->
     def stands_in(score: OutputScore) -> bool:
         same_task = (other for other in clear if other.task == score.task)
         overruled = any(score.task == "detection" or other.name == score.name for other in same_task)
-        return overruled and not score.accuracy and score.name not in limited
+        return overruled and not (score.accuracy or score.ruined) and score.name not in limited
 
     return tuple(structs.replace(score, status="not-judged") if stands_in(score) else score for score in scores)
 

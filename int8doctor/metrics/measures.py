@@ -43,20 +43,6 @@ def mask_iou(classes: Array, other: Array, background: int) -> Fraction:
     return float(np.count_nonzero(foreground & (classes == other))), float(union)
 
 
-def corners(boxes: Array) -> Array:
-    """Boxes of centre and size, as two corners."""
-    return np.concatenate([boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2], axis=-1)
-
-
-def box_iou(boxes: Array, other: Array) -> Array:
-    def area(low: Array, high: Array) -> Array:
-        return np.prod(np.maximum(high - low, 0), axis=-1)
-
-    shared = area(np.maximum(boxes[..., :2], other[..., :2]), np.minimum(boxes[..., 2:], other[..., 2:]))
-    union = area(boxes[..., :2], boxes[..., 2:]) + area(other[..., :2], other[..., 2:]) - shared
-    return np.nan_to_num(np.where(union > 0, shared / union, np.all(boxes == other, axis=-1)))
-
-
 def interval(numerators: Array, denominators: Array, counts_events: bool) -> tuple[float, float]:
     """95% bounds of the score. Samples are the independent units, however many anchors each holds."""
     total, samples = float(denominators.sum()), int(np.count_nonzero(denominators))

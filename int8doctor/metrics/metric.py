@@ -61,6 +61,8 @@ class Metric(ABC):
     """On these samples, an output that ignored its input would score well."""
     caveat: str | None = None
     """What it could not score, and the way out. Reports list it as a skipped check."""
+    sees_padding = False
+    """Otherwise a scorer gives it no rows that belong to the padding of a sequence."""
 
     def __init__(self, output: str) -> None:
         self.output = output

@@ -10,8 +10,10 @@ from int8doctor.config import EVERY_OUTPUT
 from int8doctor.data.samples import Batch
 from int8doctor.graph.network import Array, Tensors
 from int8doctor.metrics.context import TaskContext
+from int8doctor.metrics.labelled import following_labels
 from int8doctor.metrics.metric import Metric, Pair, Reading
 from int8doctor.metrics.noise import relative
+from int8doctor.metrics.padding import unpadded
 from int8doctor.metrics.status import with_status
 from int8doctor.metrics.variation import Variation, variation_kept
 from int8doctor.records.comparison import OtherReading, OutputScore, WorstSample
@@ -66,26 +68,31 @@ class Scorer:
     def tally(self, batch: Batch, reference: Tensors, quantized: Tensors, inner_is_finite: bool = True) -> Tally:
         """`inner_is_finite` is false when a quantizer turned NaN or infinity back into a number."""
         return [
-            tuple(self._read(metric, pair, inner_is_finite) for metric in self.metrics)
+            tuple(self._read(metric, pair, seen, inner_is_finite) for metric, seen in self._views(pair))
             for pair in pairs(batch, reference, quantized)
         ]
 
-    def _read(self, metric: Metric, pair: Pair, inner_is_finite: bool) -> Reading:
+    def _read(self, metric: Metric, pair: Pair, seen: Pair, inner_is_finite: bool) -> Reading:
         fp32, quantized = pair.reference[metric.output], pair.quantized[metric.output]
         shape, positions = self._sketched.get(metric, (None, None))
         sketch = None
         if positions is not None and fp32.shape == quantized.shape == shape:
             sketch = np.array([metric.values(side).reshape(-1)[positions] for side in (pair.reference, pair.quantized)])
         return replace(
-            metric.update(pair),
+            metric.update(seen),
             sketch=sketch,
-            rivals=tuple(rival.update(pair) for rival in metric.rivals),
+            rivals=tuple(rival.update(seen) for rival in metric.rivals),
             is_finite=inner_is_finite and not (is_broken(fp32) or is_broken(quantized, fp32)),
         )
 
     def energies(self, batch: Batch, reference: Tensors, quantized: Tensors) -> Array:
         """For each metric, the batch's signal and noise. This costs far less than a tally can."""
-        return np.sum([[m.energies(pair) for m in self.metrics] for pair in pairs(batch, reference, quantized)], axis=0)
+        rows = [[m.energies(own) for m, own in self._views(pair)] for pair in pairs(batch, reference, quantized)]
+        return np.sum(rows, axis=0)
+
+    def _views(self, pair: Pair) -> list[tuple[Metric, Pair]]:
+        trimmed = unpadded(pair)
+        return [(metric, pair if metric.sees_padding else trimmed) for metric in self.metrics]
 
     def readings(self, tallies: Iterable[Tally]) -> dict[Metric, tuple[Reading, ...]]:
         rows = (row for tally in tallies for row in tally)
@@ -97,7 +104,7 @@ class Scorer:
         for metric, readings in self.readings(tallies).items():
             score = self._score(metric, readings)
             worst[score.key] = min(worst.get(score.key, score), score, key=lambda s: (not s.ruined, s.value or 0))
-        return tuple(worst.values())
+        return following_labels(list(worst.values()), {name for name, _ in worst if self.min_score(name) is not None})
 
     def min_score(self, output: str) -> float | None:
         return self.min_scores.get(output, self.min_scores.get(EVERY_OUTPUT))
@@ -151,6 +158,10 @@ def relative_noise(tallies: Iterable[Tally]) -> Array:
 
 
 def worst_score(scores: Iterable[OutputScore]) -> OutputScore | None:
-    """The one with the least room above its threshold."""
+    """Of those that are judged, the one with the least room above its threshold."""
     scored = (score for score in scores if score.value is not None)
-    return min(scored, key=lambda score: (not score.ruined, (score.value or 0) - score.threshold), default=None)
+    return min(
+        scored,
+        key=lambda score: (score.status == "not-judged", not score.ruined, (score.value or 0) - score.threshold),
+        default=None,
+    )

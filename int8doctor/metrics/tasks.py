@@ -7,8 +7,9 @@ from int8doctor.errors import InputError
 from int8doctor.graph.network import Array
 from int8doctor.metrics.classification import classification_metrics
 from int8doctor.metrics.context import TaskContext
+from int8doctor.metrics.custom import CustomMetric
 from int8doctor.metrics.detection import detection_metrics
-from int8doctor.metrics.embedding import embedding_metrics
+from int8doctor.metrics.embedding import embedding_metrics, pooled_metrics
 from int8doctor.metrics.features import feature_metrics
 from int8doctor.metrics.guessing import guess_task
 from int8doctor.metrics.metric import Metric
@@ -38,12 +39,13 @@ def choose_metrics(context: TaskContext) -> list[Metric]:
         if name not in covered:
             suits = task and _suits(task, context.values(name)[0])
             metrics += _BUILDERS[task](name, context) if task and suits else _guessed(name, context)
+            metrics += pooled_metrics(name, context)
     for name, forced in asked.tasks.items():
         meant = [metric for metric in metrics if name in (EVERY_OUTPUT, metric.output)]
         if forced in tasks.values() and name not in covered and meant and all(m.task != forced for m in meant):
             shapes = ", ".join(f"`{m.output}` {list(context.values(m.output)[0].shape)}" for m in meant)
             raise InputError(f"no output has a shape that suits --task {forced}: {shapes}; try --task other")
-    return metrics
+    return [CustomMetric(asked.metric, metrics, context)] if asked.metric and metrics else metrics
 
 
 def _refuse_unknown(options: Mapping[str, Mapping[str, object]], outputs: list[str]) -> None:

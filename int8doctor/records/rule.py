@@ -41,10 +41,11 @@ class NonFinite(Struct, frozen=True, kw_only=True):
 
     @property
     def description(self) -> str:
-        run, kind = "FP32" if self.run == "fp32" else "quantized", "NaN" if self.is_nan else "infinity"
+        run = "even without rounding, the model" if self.run == "fp32" else "the quantized model"
+        kind = "NaN" if self.is_nan else "infinity"
         place = f"the {self.op} `{self.node}`" if self.node else f"`{self.tensor}`"
         cause = f", from the constant `{self.constant}`, which is not finite" if self.constant else ""
-        return f"the {run} model makes {kind}, first at {place}{cause} (sample {self.sample})"
+        return f"{run} makes {kind}, first at {place}{cause} (sample {self.sample})"
 
 
 class Observations(Struct, frozen=True, kw_only=True):

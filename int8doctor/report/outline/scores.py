@@ -10,7 +10,11 @@ _MOST_SAMPLES = 5
 _MOST_OUTPUTS = 8
 
 
-def score_remarks(outputs: Sequence[OutputScore], worst: Sequence[WorstSample] = ()) -> Iterator[Paragraph]:
+def score_remarks(outputs: Sequence[OutputScore], worst: Sequence[WorstSample] = ()) -> list[Paragraph]:
+    return list(dict.fromkeys(_remarks(outputs, worst)))
+
+
+def _remarks(outputs: Sequence[OutputScore], worst: Sequence[WorstSample]) -> Iterator[Paragraph]:
     for score in outputs[:_MOST_OUTPUTS]:
         if error := score.error:
             yield Paragraph(
@@ -18,7 +22,7 @@ def score_remarks(outputs: Sequence[OutputScore], worst: Sequence[WorstSample] =
                 f"{number(error.largest)}; it varies by {number(error.spread)}."
             )
         if score.remark:
-            yield Paragraph(f"For `{score.name}`, {score.remark}.", "warning" if score.falls_short else "plain")
+            yield Paragraph(f"`{score.name}`: {score.remark}.", "warning" if score.falls_short else "plain")
         if score.other_readings:
             others = " or ".join(dict.fromkeys(other.task for other in score.other_readings))
             yield Paragraph(
