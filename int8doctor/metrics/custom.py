@@ -28,7 +28,7 @@ class CustomMetric(Metric):
         super().__init__(inferred[0].output)
         self._function = UserFunction(reference, "metric", context.batched)
         self._energies = balanced([metric.energies for metric in inferred], context)
-        self.name = self._function.name
+        self.name, self.inferred = self._function.name, inferred
 
     def is_comparable(self, pair: Pair) -> bool:
         return True

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from int8doctor.errors import InputError
+from int8doctor.metrics.class_names import names_in
 from int8doctor.metrics.context import TaskContext
 from int8doctor.metrics.decoders import named_head, recognised_heads
 from int8doctor.metrics.decoders.decoder import Decoder, Head, Observed
@@ -101,5 +102,5 @@ def _own_metrics(reference: str, observed: Observed, context: TaskContext) -> li
 def _labelled(decoder: Decoder, energies: Energies, class_count: int | None, context: TaskContext) -> list[Metric]:
     if context.samples.boxes is None:
         return []
-    precision = MeanPrecision(context.samples.boxes, class_count)
+    precision = MeanPrecision(context.samples.boxes, class_count, names_in(context.network))
     return [KeptMap(decoder, energies, precision, context.asked.max_accuracy_drop)]

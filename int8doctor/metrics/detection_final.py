@@ -1,20 +1,23 @@
 """Scores of a detector's final detections: against FP32's, and against labels."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from int8doctor.graph.network import Array
-from int8doctor.metrics.decoders.boxes import Detections, pair_up
+from int8doctor.metrics.decoders.boxes import CLASS, Detections, pair_up
 from int8doctor.metrics.decoders.decoder import Decoder, Head
 from int8doctor.metrics.detection_anchors import DetectorMetric, steep_at_cut
 from int8doctor.metrics.labelled import KeptAccuracy, LabelledResult
 from int8doctor.metrics.mean_precision import MIN_SCORE, MeanPrecision
 from int8doctor.metrics.measures import Fraction
-from int8doctor.metrics.metric import Pair
+from int8doctor.metrics.metric import Pair, Reading
 from int8doctor.metrics.noise import energy, noise
 from int8doctor.metrics.views import Energies
+from int8doctor.records.comparison import ClassLoss, OutputScore
 
 _BOX_WEIGHT = 2.0
 """A side that moves by a tenth of the box misses two of mAP's ten overlaps, so it harms like a fifth of the score."""
@@ -65,8 +68,23 @@ class FinalF1(DetectorMetric):
         return detect(pair.reference, confident), detect(pair.quantized, confident)
 
     def measure(self, pair: Pair) -> Fraction:
+        return _f1(*self.detections(pair))
+
+    def update(self, pair: Pair) -> Reading:
+        """Its detail is the classes that each model finds. One decoding serves both that and the score."""
         first, second = self.detections(pair)
-        return 2.0 * np.count_nonzero(pair_up(first, second)[0] >= 0), float(len(first) + len(second))
+        classes = [set(rows[:, CLASS].astype(int).tolist()) for rows in (first, second)]
+        return Reading(pair.identity.index, *_f1(first, second), *self.energies(pair), classes)
+
+    def compute(self, readings: Sequence[Reading]) -> OutputScore:
+        found = Counter(kind for reading in readings for kind in reading.detail[0])
+        kept = Counter(kind for reading in readings for kind in reading.detail[0] & reading.detail[1])
+        lost = (ClassLoss(kind, count, kept[kind]) for kind, count in sorted(found.items()) if kept[kind] < count / 2)
+        return structs.replace(super().compute(readings), lost_classes=tuple(lost))
+
+
+def _f1(fp32: Detections, quantized: Detections) -> Fraction:
+    return 2.0 * np.count_nonzero(pair_up(fp32, quantized)[0] >= 0), float(len(fp32) + len(quantized))
 
 
 class KeptMap(KeptAccuracy):

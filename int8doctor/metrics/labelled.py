@@ -20,7 +20,7 @@ _MOST_WEIGHTS = 50_000
 """Resamples times samples in one step, which bounds memory."""
 _FEWEST_SAMPLES = 5
 _WORST_CLASSES = 5
-_CHANCE = 0.05
+_CHANCE = 0.01
 """An FP32 accuracy under this says that the labels do not fit the model, and a share of it would be noise."""
 _WIDEST_CONCLUSIVE = 0.25
 """Labels whose interval is wider than this are too few to overrule another score."""

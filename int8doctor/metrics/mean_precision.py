@@ -1,6 +1,6 @@
 """mAP of the FP32 and the quantized detections against labelled boxes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
@@ -47,7 +47,8 @@ class Found:
 class MeanPrecision:
     """`fix` scores many candidates against one FP32 model, so that side is matched and summed only once."""
 
-    def __init__(self, labels: BoxLabels, class_count: int | None) -> None:
+    def __init__(self, labels: BoxLabels, class_count: int | None, model_names: Mapping[int, str]) -> None:
+        self._model_names = model_names
         self._numberings = labels.numberings(class_count)
         self._fp32_found: dict[tuple[int, int], Found] = {}
         self._fp32_precision = lru_cache(maxsize=8)(coco.precision)
@@ -73,8 +74,9 @@ class MeanPrecision:
         fp32, quantized = float(before[..., 0].mean()), float(after[..., 0].mean())
         resampled = partial(coco.resampled_map, first), partial(coco.resampled_map, second)
         drop, kept = paired_intervals(fp32, quantized, len(samples), resampled)
+        names = labels.names or self._model_names
         classes = (
-            part(labels.names.get(kind, str(kind)), before[:, at, 0].mean(), after[:, at, 0].mean(), counts[at, 0])
+            part(names.get(kind, str(kind)), before[:, at, 0].mean(), after[:, at, 0].mean(), counts[at, 0])
             for at, kind in enumerate(reference.classes.tolist())
         )
         sizes = (

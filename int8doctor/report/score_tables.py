@@ -1,11 +1,11 @@
 """Tables of output scores."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from int8doctor.records.comparison import OutputScore
 from int8doctor.report.outline.blocks import Block, Cell, Column, Paragraph, Table, Tone
 from int8doctor.report.phrases import ABSENT, decibel_cell, score_cell
-from int8doctor.wording import score_text
+from int8doctor.wording import percent, score_text
 
 STATUS_TONES: dict[str, Tone] = {
     "pass": "good",
@@ -14,6 +14,7 @@ STATUS_TONES: dict[str, Tone] = {
     "not-judged": "quiet",
 }
 _NAMING = (Column("output", "name"), Column("metric", "text"))
+_ORDER = ("fail", "doubtful", "pass", "not-judged")
 _MOST_ROWS = 8
 
 
@@ -22,20 +23,59 @@ def _interval(score: OutputScore) -> Cell:
 
 
 def worst_first(scores: Sequence[OutputScore]) -> list[OutputScore]:
-    """So that a shortened table never hides a failure."""
-    return sorted(scores, key=lambda score: (score.status != "fail", score.status != "doubtful"))
+    """So that a shortened table never hides a failure. Among equals, the score against labels leads."""
+    return sorted(scores, key=lambda score: (_ORDER.index(score.status), score.accuracy is None))
 
 
-def _accuracy(score: OutputScore, before: OutputScore | None = None) -> Paragraph:
-    earlier = f" (it was {before.int8_accuracy:.1%})" if before and before.int8_accuracy is not None else ""
-    return Paragraph(
-        f"Against the labels, `{score.name}` has {score.fp32_accuracy:.1%} accuracy in FP32 "
-        f"and {score.int8_accuracy:.1%} in INT8{earlier}."
+def _accuracy(score: OutputScore, before: OutputScore | None) -> Iterator[Block]:
+    fp32, quantized, accuracy = score.fp32_accuracy, score.int8_accuracy, score.accuracy
+    if fp32 is None or quantized is None:
+        return
+    metric = accuracy.metric if accuracy else "accuracy"
+    shown = "{:.1%}".format if metric == "accuracy" else "{:.3f}".format
+    text = f"Against the labels, `{score.name}` has {shown(fp32)} {metric} in FP32 and {shown(quantized)} quantized"
+    if before and before.int8_accuracy is not None:
+        text += f" (it was {shown(before.int8_accuracy)})"
+    if accuracy and accuracy.drop_interval:
+        low, high = map(shown, accuracy.drop_interval)
+        text += f": a drop of {shown(fp32 - quantized)} (95% interval {low} to {high})"
+    yield Paragraph(f"{text}.")
+    if accuracy is None:
+        return
+    parts = [
+        *((part.name, part) for part in accuracy.others),
+        *((f"{part.name} objects", part) for part in accuracy.sizes),
+        *((f"class `{part.name}`", part) for part in accuracy.worst_classes),
+    ]
+    columns = (Column("where it drops", "text"), *map(Column, ("labelled", "FP32", "quantized", "drop")))
+    rows = tuple(
+        (
+            Cell(name),
+            Cell(f"{part.labelled:,}", "quiet", part.labelled),
+            *(Cell(shown(figure), value=figure) for figure in (part.fp32, part.quantized, part.drop)),
+        )
+        for name, part in parts
     )
+    if rows:
+        yield Table(columns, rows)
 
 
-def _is_labelled(score: OutputScore) -> bool:
-    return score.fp32_accuracy is not None and score.int8_accuracy is not None
+def _remarks(pairs: Sequence[tuple[OutputScore | None, OutputScore]]) -> Iterator[Block]:
+    """Of each score, with the same one before a change."""
+    for old, new in pairs:
+        yield from _accuracy(new, old)
+        if new.neighbours_changed is not None:
+            was = old.neighbours_changed if old else None
+            yield Paragraph(
+                f"By `{new.name}`, {percent(new.neighbours_changed)} of the samples get another nearest neighbour "
+                f"among the rest{'' if was is None else f' (it was {percent(was)})'}."
+            )
+    for _, new in pairs:
+        if new.decoder:
+            yield Paragraph(f"`{new.name}` was decoded as `{new.decoder}`. `--decoder` changes that.", "quiet")
+    labelled = {new.task for _, new in pairs if new.accuracy and new.status != "not-judged"}
+    if any(new.task in labelled and new.status == "not-judged" and new.value is not None for _, new in pairs):
+        yield Paragraph("The labels give a clear answer, so the scores against FP32 are not judged.", "quiet")
 
 
 def scores(outputs: Sequence[OutputScore]) -> tuple[Block, ...]:
@@ -59,7 +99,7 @@ def scores(outputs: Sequence[OutputScore]) -> tuple[Block, ...]:
         )
         for score in worst_first(outputs)
     )
-    return (Table(columns, rows, _MOST_ROWS), *map(_accuracy, filter(_is_labelled, outputs))) if rows else ()
+    return (Table(columns, rows, _MOST_ROWS), *_remarks([(None, score) for score in outputs])) if rows else ()
 
 
 def before_and_after(before: Sequence[OutputScore], after: Sequence[OutputScore]) -> tuple[Block, ...]:
@@ -79,5 +119,4 @@ def before_and_after(before: Sequence[OutputScore], after: Sequence[OutputScore]
         )
         for old, new in pairs
     )
-    accuracies = (_accuracy(new, old) for old, new in pairs if _is_labelled(new))
-    return (Table(columns, rows, _MOST_ROWS), *accuracies)
+    return (Table(columns, rows, _MOST_ROWS), *_remarks(pairs))

@@ -9,6 +9,7 @@ from int8doctor.records.repair import DiffReport, FixReport
 from int8doctor.records.report import Report
 from int8doctor.report import phrases
 from int8doctor.report.json import AnyReport
+from int8doctor.report.number_format import format_name, quantized_share
 from int8doctor.report.outline.blocks import Tone
 from int8doctor.report.score_tables import STATUS_TONES, worst_first
 from int8doctor.wording import number, percent
@@ -39,6 +40,9 @@ def _score(after: Sequence[OutputScore], basis: str, before: Sequence[OutputScor
         value = " → ".join(phrases.score_cell(score.value).text for score in steps)
         needs = "not judged" if new.status == "not-judged" else f"needs {new.threshold:g}"
         yield KeyFigure(new.metric, value, f"{needs}; {basis}", STATUS_TONES[new.status])
+        if new.accuracy and new.fp32_accuracy is not None:
+            shown = " → ".join(f"{score.int8_accuracy:.3f}" for score in steps if score.int8_accuracy is not None)
+            yield KeyFigure(f"quantized {new.accuracy.metric}", shown, f"{new.fp32_accuracy:.3f} in FP32")
 
 
 def _inspect_figures(report: Report) -> Iterator[KeyFigure]:
@@ -52,7 +56,8 @@ def _inspect_figures(report: Report) -> Iterator[KeyFigure]:
                 f"cause: {phrases.CAUSES[first.cause]}; simulated",
                 is_name=True,
             )
-        yield KeyFigure("work in INT8", phrases.share_cell(comparison.int8_share).text, "simulated")
+        share = phrases.share_cell(quantized_share(comparison.formats, comparison.int8_share)).text
+        yield KeyFigure(f"work in {format_name(comparison.formats)}", share, "simulated")
     else:
         yield KeyFigure("scale entries", f"{scales.count:,}", scales.header or "")
         if scales.input_range is not None:
@@ -67,11 +72,12 @@ def _inspect_figures(report: Report) -> Iterator[KeyFigure]:
 def _fix_figures(report: FixReport) -> Iterator[KeyFigure]:
     yield from _score(report.after, "simulated", report.before)
     yield from _score(report.confirmed, phrases.SOURCES["tensorrt"])
-    moved = report.before and report.int8_share != report.int8_share_before
+    format, share = format_name(report.formats), quantized_share(report.formats, report.int8_share)
+    moved = format == "INT8" and report.before and report.int8_share != report.int8_share_before
     before = f"it was {percent(report.int8_share_before)}" if moved else ""
-    yield KeyFigure("work in INT8", phrases.share_cell(report.int8_share).text, before)
+    yield KeyFigure(f"work in {format}", phrases.share_cell(share).text, before)
     yield KeyFigure("ranges set", f"{len(report.ranges):,}")
-    yield KeyFigure("layers moved out of INT8", f"{len(report.fallback.layers):,}")
+    yield KeyFigure(f"layers moved out of {format}", f"{len(report.fallback.layers):,}")
 
 
 def _diff_figures(report: DiffReport) -> Iterator[KeyFigure]:

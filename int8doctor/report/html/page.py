@@ -11,6 +11,7 @@ from int8doctor.report.html.chart import Chart
 from int8doctor.report.html.key_figures import key_figures
 from int8doctor.report.html.suspects import suspect_cards
 from int8doctor.report.json import AnyReport
+from int8doctor.report.number_format import format_name
 from int8doctor.report.outline.dispatch import outline_of
 from int8doctor.report.text import capitalized, sentence, spans, visible
 
@@ -18,6 +19,7 @@ from int8doctor.report.text import capitalized, sentence, spans, visible
 def to_html(report: AnyReport) -> str:
     outline = outline_of(report)
     comparison = report.comparison if isinstance(report, Report) else None
+    formats = report.formats if isinstance(report, FixReport) else comparison.formats if comparison else {}
     return (
         _environment()
         .get_template("page.html")
@@ -28,6 +30,7 @@ def to_html(report: AnyReport) -> str:
             key_figures=key_figures(report),
             charts=_charts(report),
             comparison=comparison,
+            format=format_name(formats),
             cards=suspect_cards(comparison) if comparison else [],
         )
     )

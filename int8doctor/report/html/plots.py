@@ -9,6 +9,7 @@ from int8doctor.records.repair import DiffReport, FixReport
 from int8doctor.records.scales import STEPS, is_absurd, usable
 from int8doctor.report import phrases
 from int8doctor.report.html.chart import Axis, Chart, Dot, Marker, Shape, linear_axis, log_axis, with_overflow
+from int8doctor.report.number_format import format_name
 from int8doctor.wording import number, percent
 
 _DB_SHOWN = (-20, 60)
@@ -58,7 +59,7 @@ def _suspects_on_top(dots: Sequence[Dot]) -> tuple[Dot, ...]:
     return tuple(sorted(dots, key=lambda dot: dot.style != "dot"))
 
 
-def histogram(entry: TensorRange) -> Chart | None:
+def histogram(entry: TensorRange, has_int8_steps: bool) -> Chart | None:
     values, size = entry.histogram, entry.range
     if values is None or values.top <= 0 or not any(values.shares):
         return None
@@ -71,7 +72,7 @@ def histogram(entry: TensorRange) -> Chart | None:
     shapes = [_bars(values, 0, min(kept_up_to, values.top), "area")]
     if kept_up_to < values.top:
         shapes.append(_bars(values, kept_up_to, values.top, "lost"))
-    if size is not None and size > 0 and (steps := int(right / (size / STEPS))) <= _MOST_STEPS_DRAWN:
+    if has_int8_steps and size is not None and size > 0 and (steps := int(right / (size / STEPS))) <= _MOST_STEPS_DRAWN:
         shapes += [Shape(((n * size / STEPS, 0), (n * size / STEPS, 1)), "step") for n in range(1, steps + 1)]
     if size is None or size < 0:
         label = f"range is {phrases.size(size)}"
@@ -154,26 +155,27 @@ def range_changes(report: FixReport | DiffReport) -> Chart | None:
 
 
 def trade_off(report: FixReport) -> Chart | None:
-    tried = report.trade_off
-    if len({(candidate.score, candidate.int8_share) for candidate in tried}) < 2:
+    tried, format = report.trade_off, format_name(report.formats)
+    shares = [one.int8_share if one.quantized_share is None else one.quantized_share for one in tried]
+    if len({(candidate.score, share) for candidate, share in zip(tried, shares, strict=True)}) < 2:
         return None
     scores = [report.goal, *(candidate.score for candidate in tried)]
     margin = max(0.01, (max(scores) - min(scores)) / 10)
-    least = 100 * min(0.9, *(candidate.int8_share for candidate in tried))
-    x = linear_axis("work in INT8", least - (100 - least) / 20, 100 + (100 - least) / 20, "%")
+    least = 100 * min(0.9, *shares)
+    x = linear_axis(f"work in {format}", least - (100 - least) / 20, 100 + (100 - least) / 20, "%")
     dots = [
         Dot(
-            100 * candidate.int8_share,
+            100 * share,
             candidate.score,
             "chosen" if candidate.chosen else "dot",
-            f"{candidate.step}: {candidate.score:.3f} with {percent(candidate.int8_share)} in INT8",
+            f"{candidate.step}: {candidate.score:.3f} with {percent(share)} in {format}",
         )
-        for candidate in tried
+        for candidate, share in zip(tried, shares, strict=True)
     ]
     return Chart(
-        description="The score of each candidate against its share of work in INT8",
+        description=f"The score of each candidate against its share of work in {format}",
         x=x,
-        y=linear_axis(report.metric, min(scores) - margin, min(max(scores) + margin, 1)),
+        y=linear_axis(report.metric, min(scores) - margin, min(max(scores) + margin, max(*scores, 1))),
         shapes=(Shape(((x.low, report.goal), (x.high, report.goal)), "guide"),),
         dots=_suspects_on_top(dots),
         legend={"dot": "tried", "chosen": "chosen", "guide": "goal"},

@@ -6,6 +6,7 @@ from int8doctor.records.comparison import Comparison, Layer, Suspect
 from int8doctor.report import phrases
 from int8doctor.report.html.chart import Chart
 from int8doctor.report.html.plots import histogram
+from int8doctor.report.number_format import format_name
 from int8doctor.report.outline.blocks import Tone
 
 _MOST_CARDS = 40
@@ -35,12 +36,13 @@ def _card(suspect: Suspect, comparison: Comparison) -> SuspectCard:
     layer = next((layer for layer in layers if layer.name == suspect.layer), None)
     inputs, outputs = (set(layer.inputs), set(layer.outputs)) if layer else (set(), set())
     entry = comparison.range_of(suspect.tensor)
+    has_int8_steps = format_name(comparison.formats) == "INT8"  # other formats' steps are uneven, or fewer
     return SuspectCard(
         suspect=suspect,
         tone=phrases.suspect_tone(suspect),
         first_divergent=suspect == comparison.first_divergent,
         text=phrases.suspect_case(suspect),
-        histogram=histogram(entry) if entry else None,
+        histogram=histogram(entry, has_int8_steps) if entry else None,
         layer=layer,
         producers=tuple(other for other in layers if inputs.intersection(other.outputs)),
         readers=tuple(other for other in layers if outputs.intersection(other.inputs)),

@@ -1,0 +1,151 @@
+"""Drawing the worst samples as the FP32 and the quantized model see them."""
+
+import base64
+import colorsys
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+from PIL import Image
+
+from int8doctor.evaluate.evaluator import Evaluator
+from int8doctor.graph.network import Array, Tensors
+from int8doctor.metrics.class_names import names_in
+from int8doctor.metrics.classification import TopOneAgreement
+from int8doctor.metrics.custom import CustomMetric
+from int8doctor.metrics.decoders.boxes import CLASS, SCORE, Detections, pair_up
+from int8doctor.metrics.detection_final import FinalF1
+from int8doctor.metrics.measures import channel_axis
+from int8doctor.metrics.metric import Metric, Pair
+from int8doctor.metrics.scorer import pairs
+from int8doctor.metrics.segmentation import MaskIou
+from int8doctor.quant.candidate import Candidate
+from int8doctor.records.comparison import WorstSample
+from int8doctor.records.pictures import DrawnBox, Panel, Picture
+from int8doctor.records.samples import Preprocessing
+from int8doctor.wording import number
+
+_LONGEST_SIDE = 640
+_MOST_BOXES = 40
+_MOVED = 0.85
+"""Under this IoU the shift of a box is plain to see."""
+_TOP_CLASSES = 3
+_MOST_VALUES = 8
+_CHANGED_PIXEL = (255, 40, 40, 220)
+
+_Change = Literal["kept", "moved", "lost", "gained"]
+
+
+def draw_samples(
+    evaluator: Evaluator, candidate: Candidate, worst: Sequence[WorstSample], preprocessing: Preprocessing | None
+) -> tuple[Picture, ...]:
+    """The declared preprocessing is undone, so each picture shows what the model was given."""
+    metrics = [own for m in evaluator.scorer.metrics for own in (m.inferred if isinstance(m, CustomMetric) else [m])]
+    names, run = names_in(evaluator.reference.model.layout.network), evaluator.run(candidate)
+    pictures = []
+    for sample in worst:
+        batch = evaluator.reference.batch(sample.index // evaluator.samples.batch_size)
+        pair = list(pairs(batch, evaluator.fp32_outputs(batch), run(batch.feed)))[sample.index - batch.start]
+        with np.errstate(all="ignore"):
+            image = _input_image(pair.inputs, preprocessing)
+            fp32, quantized = _panels(pair, sample.output, metrics, image.size if image else None, names)
+        pictures.append(
+            Picture(
+                index=sample.index,
+                name=pair.identity.name,
+                output=sample.output,
+                value=sample.value,
+                image=_data_url(image, "jpeg") if image else None,
+                fp32=fp32,
+                quantized=quantized,
+            )
+        )
+    return tuple(pictures)
+
+
+def _input_image(inputs: Tensors, preprocessing: Preprocessing | None) -> Image.Image | None:
+    planes = (np.moveaxis(values, channel_axis(values), -1) for values in inputs.values() if values.ndim == 3)
+    values = next((values for values in planes if values.shape[-1] in (1, 3)), None)
+    if values is None:
+        return None
+    pixels = np.nan_to_num(np.broadcast_to(values, (*values.shape[:2], 3)).astype(np.float32))
+    if values.dtype.kind == "f" and preprocessing and values.shape[-1] == 3:
+        pixels = pixels * preprocessing.std + preprocessing.mean
+    elif values.dtype != np.uint8:
+        pixels = (pixels - pixels.min()) * 255 / (np.ptp(pixels) or 1)
+    pixels = pixels[..., ::-1] if preprocessing and preprocessing.bgr else pixels
+    return Image.fromarray(np.nan_to_num(pixels).clip(0, 255).round().astype(np.uint8))
+
+
+def _data_url(image: Image.Image, kind: str) -> str:
+    image, file = image.copy(), io.BytesIO()
+    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    image.save(file, kind)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def _panels(
+    pair: Pair, output: str, metrics: Sequence[Metric], size: tuple[int, int] | None, names: Mapping[int, str]
+) -> tuple[Panel, Panel]:
+    own = [metric for metric in metrics if metric.output == output]
+    # A detector's boxes and its scores may be two outputs.
+    detectors = [m for m in metrics if isinstance(m, FinalF1) and any(other.task == "detection" for other in own)]
+    for metric in (*own, *detectors):
+        if isinstance(metric, FinalF1) and size:
+            return _box_panels(*metric.detections(pair), size, names)
+        if isinstance(metric, MaskIou) and metric.is_comparable(pair) and metric.classes(pair.reference).ndim == 2:
+            return _mask_panels(metric.classes(pair.reference), metric.classes(pair.quantized))
+    ranks = any(isinstance(metric, TopOneAgreement) for metric in own)
+    first, second = (Panel(lines=_lines(side[output], ranks, names)) for side in (pair.reference, pair.quantized))
+    return first, second
+
+
+def _lines(values: Array, ranks: bool, names: Mapping[int, str]) -> tuple[str, ...]:
+    flat = values.reshape(-1)
+    if ranks and values.dtype.kind == "f" and values.squeeze().ndim == 1:
+        best = np.argsort(-flat, kind="stable")[:_TOP_CLASSES].tolist()
+        return tuple(f"{names.get(kind, f'class {kind}')}: {number(flat[kind])}" for kind in best)
+    return (", ".join(map(number, flat.tolist())),) if 0 < flat.size <= _MOST_VALUES else ()
+
+
+def _box_panels(
+    fp32: Detections, quantized: Detections, size: tuple[int, int], names: Mapping[int, str]
+) -> tuple[Panel, Panel]:
+    partners, overlaps = pair_up(fp32, quantized)
+    before: list[_Change] = ["lost" if not overlap else "moved" if overlap < _MOVED else "kept" for overlap in overlaps]
+    by_partner = dict(zip(partners.tolist(), before, strict=True))
+    after: list[_Change] = [by_partner.get(row, "gained") for row in range(len(quantized))]
+
+    def drawn(rows: Detections, changes: Sequence[_Change]) -> Iterator[DrawnBox]:
+        # The changed ones are never cut, and are drawn last, on top.
+        for at in sorted(range(len(rows)), key=lambda at: changes[at] == "kept")[:_MOST_BOXES][::-1]:
+            left, top, right, bottom = (rows[at, :4] / (size * 2)).clip(0, 1).round(4).tolist()
+            kind = int(rows[at, CLASS])
+            label = f"{names.get(kind, f'class {kind}')} {rows[at, SCORE]:.2f}"
+            yield DrawnBox((left, top, right, bottom), label, changes[at])
+
+    counts = {"lost": before.count("lost"), "gained": after.count("gained"), "moved": after.count("moved")}
+    summary = ", ".join(f"{count} {change}" for change, count in counts.items())
+    return (
+        Panel(boxes=tuple(drawn(fp32, before)), lines=(f"{len(fp32)} found",)),
+        Panel(boxes=tuple(drawn(quantized, after)), lines=(f"{len(quantized)} found: {summary}",)),
+    )
+
+
+def _mask_panels(fp32: Array, quantized: Array) -> tuple[Panel, Panel]:
+    kinds, counts = np.unique(fp32, return_counts=True)
+    background = False if fp32.dtype == bool else kinds[counts.argmax()]
+
+    def painted(classes: Array) -> Array:
+        kinds, positions = np.unique(classes, return_inverse=True)
+        # The golden ratio spreads hues evenly. Red is left for changes.
+        hues = (0.15 + 0.65 * (int(kind) * 0.618 % 1) for kind in kinds)
+        palette = np.array([(*colorsys.hsv_to_rgb(hue, 0.9, 1), 0.55) for hue in hues]) * 255
+        palette[kinds == background] = 0
+        return palette.astype(np.uint8)[positions.reshape(classes.shape)]
+
+    before, after, changed = painted(fp32), painted(quantized), fp32 != quantized
+    after[changed] = _CHANGED_PIXEL
+    first, second = (_data_url(Image.fromarray(pixels), "png") for pixels in (before, after))
+    return Panel(mask=first), Panel(mask=second, lines=(f"{np.count_nonzero(changed):,} pixels changed, shown in red",))
