@@ -84,7 +84,7 @@ def _without_builds(report: AnyReport) -> AnyReport:
     """Build commands and scripts are of no use without the real names."""
     if isinstance(report, FixReport) and report.recipes:
         note = "The build recipes are left out of this anonymized report."
-        return structs.replace(report, recipes=(), command=None, notes=(*report.notes, note))
+        return structs.replace(report, recipes=(), notes=(*report.notes, note))
     if isinstance(report, Report):
         return structs.replace(report, suggestions=tuple(map(_without_build, report.suggestions)))
     return report
