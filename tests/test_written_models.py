@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from commands import calibrated, edited_model, problems, refusal, report_of, run
+from commands import calibrated, edited_model, problems, refusal, report_of, run, scaled
 from format_models import SAMPLES, candidate_of, perceptron, simulated, written
 from models import Net, noise_samples, plain_outputs
 
@@ -152,3 +152,32 @@ def test_a_large_networks_weights_are_read_in_place(tmp_path, monkeypatch):
     assert np.allclose(by_layers, expected, atol=1e-4)
     assert np.allclose(simulated(candidate.layout.network, weights), expected, atol=1e-4)
     assert not held
+
+
+def test_convert_refuses_nan_that_the_model_or_its_rounding_makes(files, tmp_path):
+    model, cache, data = files
+
+    def spoil(graph):
+        bias = graph.initializer[1]
+        bias.CopyFrom(onnx.numpy_helper.from_array(np.full(8, np.nan, np.float32), bias.name))
+
+    output = ["-o", tmp_path / "q.onnx"]
+    assert "value-not-finite" in refusal("convert", edited_model(model, tmp_path / "nan.onnx", spoil), cache, *output)
+    net = Net()
+    features = net.op("Conv", [net.conv("x", (3, 8), "middle"), net.constant(net.weights(8, 8, 1, 1))])
+    pooled = net.op("GlobalMaxPool", [features])
+    divides = net.save(tmp_path / "m.onnx", net.op("Div", [pooled, pooled], "y"))
+    zeroing = scaled(calibrated(divides, tmp_path / "c", "--data", data), tmp_path / "c2", {"middle": 1e4})
+    assert "value-not-finite" in refusal("convert", divides, zeroing, "--data", data, *output)
+    assert not (tmp_path / "q.onnx").exists()
+
+
+def test_convert_keeps_layers_in_float_and_spares_tensorrt_8_fp16_scales(files, tmp_path):
+    model, cache, _ = files
+    flags = ["--keep-float", "logits*", "--fp16", "--trt-version", "8.6.1"]
+    result = run("convert", model, cache, "-o", tmp_path / "q.onnx", *flags)
+    assert "1 layer stayed in float, as asked" in result.output
+    network, plan = lift(load_network(tmp_path / "q.onnx"))
+    assert [network.producer[node].op for node in plan.weights] == ["Conv", "Conv"]
+    types = {tensor.data_type for tensor in onnx.load(tmp_path / "q.onnx").graph.initializer}
+    assert onnx.TensorProto.FLOAT16 not in types

@@ -1,14 +1,22 @@
 """`convert`: a model and its cache as one Q/DQ model."""
 
+from itertools import compress
 from pathlib import Path
 
 from msgspec import structs
 
+from int8doctor.api.compiling import compile_written
+from int8doctor.api.deploying import target_of, types_fp16
 from int8doctor.api.loading import prepare, protect_inputs
 from int8doctor.config import Settings, checked
+from int8doctor.data.samples import Batch
+from int8doctor.diagnose.non_finite import find_non_finite, trace
 from int8doctor.errors import InputError
 from int8doctor.evaluate.conversion import write_qdq
+from int8doctor.evaluate.evaluator import Evaluator
+from int8doctor.evaluate.written_check import checked_batches
 from int8doctor.files import guarded
+from int8doctor.metrics.scorer import is_broken
 from int8doctor.quant.loaded import LoadedModel
 from int8doctor.quant.placement import missing_ranges
 from int8doctor.records.progress import Progress, no_progress
@@ -32,16 +40,36 @@ def convert(
     """Write a Q/DQ model to `output`, once it is shown to agree with the simulation."""
     model, scales, output, settings = Path(model), Path(scales), Path(output), checked(settings)
     protect_inputs([output], [model, scales], settings)
-    table = read_scales(scales)
+    target, table = target_of(settings), read_scales(scales)
     evaluator = prepare(model, table, settings, progress)
     loaded = evaluator.reference.model
     _refuse_unfit(loaded, model, scales)
     sizes = {name: size for name, size in table.ranges().items() if usable(size)}
-    conversion = write_qdq(evaluator, loaded.candidate, sizes, output, settings.fp16)
-    if missing := [layer.name for layer in missing_ranges(loaded.layout, table)]:
-        note = f"{counted(len(missing), 'layer')} stayed in float for want of ranges: {listed(missing)}."
-        return structs.replace(conversion, notes=(note, *conversion.notes))
-    return conversion
+    fp16, notes = types_fp16(settings.fp16, target)
+    notes += _non_finite_notes(evaluator)
+    conversion = write_qdq(evaluator, loaded.candidate, sizes, output, fp16)
+    if missing := [layer.name for layer in missing_ranges(loaded.layout, table) if layer not in loaded.in_float]:
+        notes.append(f"{counted(len(missing), 'layer')} stayed in float for want of ranges: {listed(missing)}.")
+    if kept := [layer.name for layer in loaded.layout.layers if layer in loaded.in_float]:
+        notes.append(f"{counted(len(kept), 'layer')} stayed in float, as asked: {listed(kept)}.")
+    compiled = compile_written(output, evaluator, target) if settings.compile else None
+    return structs.replace(conversion, notes=(*notes, *conversion.notes), compiled=compiled)
+
+
+def _non_finite_notes(evaluator: Evaluator) -> list[str]:
+    """Refuses NaN and infinity, unless made-up samples may be to blame, as negative ones are before a logarithm."""
+    candidate, is_real = evaluator.reference.model.candidate, evaluator.samples.kind == "user"
+    batches, run = range(len(evaluator.samples)) if is_real else checked_batches(evaluator), evaluator.run(candidate)
+
+    def breaks(batch: Batch) -> bool:
+        evaluator.fp32_outputs(batch)
+        return any(map(is_broken, run(batch.feed).values()))
+
+    broken = list(compress(batches, list(evaluator.each(breaks, batches, "Running the samples"))))
+    found = find_non_finite(evaluator) or (trace(evaluator, candidate, broken[0]) if broken else None)
+    if found and (is_real or found.constant):
+        raise InputError(f"value-not-finite: {found.description}; nothing was written, and `inspect` says more")
+    return [f"value-not-finite, on synthetic samples: {found.description}; check with --data."] if found else []
 
 
 def _refuse_unfit(loaded: LoadedModel, model: Path, scales: Path) -> None:

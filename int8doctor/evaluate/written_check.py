@@ -34,10 +34,14 @@ def runs_in_onnxruntime(plan: Plan) -> bool:
     return not any(format.block and format.rounds_activations for format in plan.formats_used)
 
 
+def checked_batches(evaluator: Evaluator) -> list[int]:
+    return spread(len(evaluator.samples), _CHECKED_BATCHES)
+
+
 def check_written(evaluator: Evaluator, candidate: Candidate, path: Path, fp16: bool) -> float:
     """The file's outputs against the simulation's, in dB. Raises unless the file is sound."""
     _check_file(candidate, path, fp16)
-    batches = spread(len(evaluator.samples), _CHECKED_BATCHES)
+    batches = checked_batches(evaluator)
 
     def outputs(run: Callable[[Tensors], dict[str, Array]]) -> list[dict[str, Array]]:
         """Each session is freed before the next is made, since it may hold all the weights."""

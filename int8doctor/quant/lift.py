@@ -1,51 +1,25 @@
 """Lifting the Q/DQ nodes out of a model, which leaves a float network and a plan."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from onnx import TensorProto, helper
 
 from int8doctor.graph import ops
-from int8doctor.graph.constants import constant_value
 from int8doctor.graph.network import Array, Network, Node, fresh_name
 from int8doctor.quant.formats import Format, read_quantizer
 from int8doctor.quant.lift_weights import lift_weights
 from int8doctor.quant.plan import NETWORK_OUTPUT, Plan, Quantizer, Rounding
 from int8doctor.quant.unknown import refuse_unknown
-from int8doctor.records.scales import STEPS, ScaleTable
+from int8doctor.records.scales import STEPS, ScaleTable, is_absurd, usable
 
 _RELU6 = 6.0
 _SIGNED_SOURCES = ops.WEIGHTED | {"Add", "BatchNormalization"}
 
 
-def is_quantize(node: Node | None) -> bool:
-    return node is not None and node.proto.op_type == "QuantizeLinear"
-
-
-def is_dequantize(node: Node | None) -> bool:
-    return node is not None and node.proto.op_type == "DequantizeLinear"
-
-
-@dataclass(frozen=True)
-class Parameters:
-    """The constant operands of a Q or DQ node."""
-
-    scale: Array
-    zero_point: Array
-    axis: int
-
-    @classmethod
-    def of(cls, node: Node, network: Network) -> "Parameters | None":
-        scale = constant_value(network, node.inputs[1])
-        if len(node.inputs) > 2 and node.inputs[2]:
-            zero_point = constant_value(network, node.inputs[2])
-        else:
-            element = node.attribute("output_dtype") if is_quantize(node) else None
-            zero_point = np.zeros((), helper.tensor_dtype_to_np_dtype(element) if element else np.uint8)
-        if scale is None or zero_point is None or zero_point.dtype.kind not in "iu" or scale.ndim > 1:
-            return None
-        return cls(scale, zero_point, node.attribute("axis", 1))
+def _is_quantize(node: Node) -> bool:
+    return node.proto.op_type == "QuantizeLinear"
 
 
 def lift(quantized: Network) -> tuple[Network, Plan]:
@@ -70,9 +44,20 @@ def _format_of(node: Node, network: Network, plan: Plan) -> Format | None:
 
 
 def table_of(plan: Plan) -> ScaleTable:
-    """A plan's ranges, in the form that the rules read."""
-    ranged = (rounding for rounding in plan.roundings if rounding.quantizer.has_range)
-    return ScaleTable(format="qdq", scales={r.tensor: r.quantizer.range / STEPS for r in ranged})
+    """A plan's ranges, in the form that the rules read.
+
+    A float format's range tells nothing of its values, since it may lie far above them by design.
+    So it is listed only when no values could make it right.
+    """
+    listed = (r for r in plan.roundings if r.quantizer.format.is_integer or _is_senseless(r.quantizer))
+    return ScaleTable(format="qdq", scales={r.tensor: r.quantizer.range / STEPS for r in listed})
+
+
+def _is_senseless(quantizer: Quantizer) -> bool:
+    if not quantizer.has_range:
+        return False
+    sizes = quantizer.range, quantizer.range / quantizer.format.most_headroom
+    return not usable(quantizer.scale) or all(map(is_absurd, sizes))
 
 
 def _lift_activations(network: Network) -> tuple[Network, tuple[Rounding, ...], dict[str, str]]:
@@ -131,7 +116,7 @@ def _absorbed_clamps(network: Network, pairs: dict[str, tuple[str, Quantizer]]) 
     clamps = {}
     for source, quantizer in pairs.values():
         producer = network.producer.get(source)
-        only_quantized = all(map(is_quantize, network.consumers[source])) and source not in network.outputs
+        only_quantized = all(map(_is_quantize, network.consumers[source])) and source not in network.outputs
         if quantizer.low == 0 and only_quantized and producer and producer.op in _SIGNED_SOURCES:
             clamps[source] = abs(quantizer.range - _RELU6) < 1e-3
     return clamps

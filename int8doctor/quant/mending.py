@@ -14,9 +14,6 @@ from int8doctor.records.scales import usable
 
 _MOST_CLIPPING = 1.5
 """Peak over range. Samples other than the calibration set's go about this far beyond it."""
-_WIDEST_INTEGER = 3.0
-_FEWEST_OCTAVES = 6
-"""Of full precision below the peak, in a float format. Nearly all of a tensor's energy lies within them."""
 _MOST_EXTRA_ERROR = 2.0
 """Over that of scales at the peaks. Clipping that was chosen on purpose stays within it."""
 
@@ -62,11 +59,9 @@ def _is_symmetric(quantizer: Quantizer) -> bool:
 def _is_faulty(quantizer: Quantizer, peak: float) -> bool:
     if not _is_symmetric(quantizer):
         return True
-    format = quantizer.format
     if not quantizer.has_range or peak == 0:
         return False
-    widest = _WIDEST_INTEGER if format.is_integer else format.span / format.finest / 2**_FEWEST_OCTAVES
-    return not 1 / _MOST_CLIPPING <= quantizer.range / peak <= widest
+    return not 1 / _MOST_CLIPPING <= quantizer.range / peak <= quantizer.format.most_headroom
 
 
 def _is_sound(node: Node, weights: Array, rounded: RoundedWeights) -> bool:

@@ -1,5 +1,6 @@
 """What every number format provides: `round`, `emit` to ONNX, and `lift` from it."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -11,6 +12,9 @@ from int8doctor.graph.network import Array, Node, channel_peaks, output_axis
 from int8doctor.quant.formats.arithmetic import ARRAYS, Arithmetic, Values, nearest_float
 from int8doctor.quant.formats.nodes import NodeWriter, QdqPair
 from int8doctor.quant.formats.scaling import Scaling, block_peaks
+from int8doctor.records.comparison import FormatName
+
+_FEWEST_OCTAVES = 6
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ class Lifted:
 class Format:
     """The defaults are those of a float type under constant scales, in standard Q/DQ nodes."""
 
-    name: ClassVar[str]
+    name: ClassVar[FormatName]
     element: ClassVar[ir.DataType]
     """The type of its codes."""
     opset: ClassVar[int]
@@ -65,6 +69,11 @@ class Format:
     def finest(self) -> float:
         """The smallest magnitude that keeps its full precision, in the same units."""
         return float(ml_dtypes.finfo(self.element.numpy()).smallest_normal)
+
+    @property
+    def most_headroom(self) -> float:
+        """The range over the peak that still leaves full precision to nearly all of a tensor's energy."""
+        return self.span / self.finest / 2**_FEWEST_OCTAVES if self.finest else math.inf
 
     @property
     def half_top_step(self) -> float:

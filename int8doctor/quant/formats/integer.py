@@ -11,6 +11,9 @@ from int8doctor.quant.formats.format import Format
 from int8doctor.quant.formats.nodes import QdqPair
 from int8doctor.quant.formats.scaling import Scaling
 
+_MOST_HEADROOM = 3.0
+"""A little under what `inspect` calls too wide."""
+
 
 class IntegerFormat(Format):
     is_integer = True
@@ -22,6 +25,10 @@ class IntegerFormat(Format):
     @property
     def finest(self) -> float:
         return 1.0
+
+    @property
+    def most_headroom(self) -> float:
+        return _MOST_HEADROOM
 
     def snap(self, units: Values, on: Arithmetic = ARRAYS) -> Values:
         codes = np.asarray(np.rint(units))
