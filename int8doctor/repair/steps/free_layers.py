@@ -1,6 +1,7 @@
 """Leaving in float the layers that make much of the noise and do next to none of the work."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from int8doctor.repair.blame import tensor_sources
 from int8doctor.repair.search import FREE, Search
@@ -27,4 +28,4 @@ def free_layers(start: Trial, search: Search) -> Iterator[Trial]:
     if attempt is not start.attempt:
         trial = search.score("layers in float, at no cost", attempt)
         if search.harm(trial) < _WORTH_PINNING * search.harm(start):
-            yield trial
+            yield replace(trial, minimal=False)
