@@ -14,18 +14,24 @@ from int8doctor.api.provenance import RUNNING_LIBRARIES, digests, provenance
 from int8doctor.config import Settings, checked
 from int8doctor.data.samples import Samples
 from int8doctor.deploy.dla import shared_ranges
+from int8doctor.diagnose.measurement import unscored_outputs
+from int8doctor.diagnose.non_finite import refuse_non_finite
 from int8doctor.errors import InputError
 from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.files import guarded, write_output
 from int8doctor.records.progress import Progress, no_progress
 from int8doctor.records.repair import FixReport
 from int8doctor.repair.changes import changed_ranges, what_was_done
+from int8doctor.repair.format_changes import format_notes
+from int8doctor.repair.format_route import formats_to_reach, route_for
 from int8doctor.repair.hold_out import hold_out
+from int8doctor.repair.proof import prove
 from int8doctor.repair.repairing import find_repair
-from int8doctor.repair.routes import Permissions, int8_route
+from int8doctor.repair.routes import Permissions
 from int8doctor.repair.trade_off import trade_off
 from int8doctor.repair.trials import Trials, trial_batches
 from int8doctor.repair.verdict import Judgement
+from int8doctor.repair.weights_gain import weights_gain
 from int8doctor.report.json import to_json
 from int8doctor.scales import read_scales
 from int8doctor.wording import listed
@@ -49,24 +55,21 @@ def fix(
     evaluator = prepare(model, read_scales(scales) if scales else None, settings, progress)
     reference, loaded = evaluator.reference, evaluator.reference.model
     _refuse_unfit(evaluator, model)
-    refuse_unfit_target(target, ["int8"], settings.ignore)
+    formats = formats_to_reach(loaded, settings.format)
+    refuse_unfit_target(target, [format.name for format in formats], settings.ignore)
     choice, held_out = hold_out(evaluator, _validation_samples(evaluator, settings))
+    trials = Trials(evaluator, trial_batches(choice), cost_of(loaded.candidate, settings))
+    refuse_non_finite(evaluator, range(len(evaluator.samples)))
 
-    given = reference.unquantized.with_plan(loaded.plan)
-    trials = Trials(evaluator, trial_batches(choice), cost_of(given, settings))
-    allowed = Permissions(
-        frozenset(), settings.change_weights, settings.percentile, shared_ranges if target and target.dla else None
-    )
-    route = int8_route(evaluator, choice, allowed)
+    in_float = frozenset(layer.head.id for layer in loaded.in_float)
+    tie_ranges = shared_ranges if target and target.dla else None
+    allowed = Permissions(in_float, settings.change_weights, settings.percentile, tie_ranges)
+    route = route_for(evaluator, choice, formats, allowed)
     repair = find_repair(route, trials, settings.min_int8_share, keep_if_passing=not settings.change_weights)
-    best = repair.best
-
-    tallies = held_out.evaluate(best.candidate)
-    before = after = held_out.scores(tallies, repair.goal)
-    if not repair.is_untouched or loaded.plan.formats != best.candidate.plan.formats:
-        before = held_out.scores(held_out.evaluate(given), repair.goal) if loaded.plan.formats_used else ()
-    overall = held_out.with_search(tallies, best.tallies)
-    verdict, summary = Judgement(repair, held_out, after, overall, None, what_was_done(loaded, best.attempt)).verdict()
+    best, proof = repair.best, prove(repair, held_out, loaded)
+    gain = None if settings.change_weights else weights_gain(repair, evaluator, trials.batches, held_out)
+    done = what_was_done(loaded, best.attempt)
+    verdict, summary = Judgement(repair, proof, unscored_outputs(evaluator), gain, done).verdict()
 
     files = write_repair(evaluator, best.attempt, model, out, target, settings.fp16)
     shown = repair.goal.tightest(best.outcome)
@@ -81,19 +84,21 @@ def fix(
         choice_samples=reference.count(trials.batches),
         held_out_samples=held_out.count,
         held_out="validation" if held_out.is_validation else "every-fourth-batch",
-        before=before,
-        after=after,
-        int8_share_before=given.int8_share,
+        before=proof.before,
+        after=proof.after,
+        int8_share_before=loaded.candidate.int8_share,
         int8_share=best.candidate.int8_share,
         formats={name: round(share, 6) for name, share in best.attempt.formats.items()},
         ranges=changed_ranges(loaded, best.attempt),
         weight_changes=best.attempt.rewrites,
+        weights_gain=gain,
+        worst_samples=proof.worst_samples,
         fallback=files.fallback,
         minimal=best.minimal,
         trade_off=trade_off(repair, shown),
         recipes=files.recipes,
         written=files.names,
-        notes=(*_notes(evaluator), *best.attempt.notes, *files.notes),
+        notes=(*_notes(evaluator), *format_notes(loaded, best.attempt, formats), *best.attempt.notes, *files.notes),
         provenance=provenance(
             words, digests({"model": model, "scales": scales}, settings), settings, RUNNING_LIBRARIES
         ),

@@ -8,11 +8,11 @@ from int8doctor.api.provenance import file_name
 from int8doctor.deploy.headers import header_for
 from int8doctor.deploy.pins import fallback_of
 from int8doctor.deploy.recipes import RECIPE_FILES
-from int8doctor.evaluate.conversion import write_qdq
+from int8doctor.evaluate.conversion import write_float, write_qdq
 from int8doctor.evaluate.evaluator import Evaluator
-from int8doctor.files import staged_output, write_output
-from int8doctor.quant.candidate import Candidate
-from int8doctor.quant.export import save, to_model
+from int8doctor.files import write_output
+from int8doctor.quant.formats import INT8
+from int8doctor.quant.plan import Plan
 from int8doctor.records.device import Target
 from int8doctor.records.repair import Fallback, Recipe
 from int8doctor.repair.changes import repaired_scales
@@ -43,12 +43,11 @@ def write_repair(
     """All but the plan, which is the report."""
     loaded, candidate = evaluator.reference.model, attempt.candidate
     typed_fp16, notes = types_fp16(fp16, target)
-    conversion = write_qdq(evaluator, candidate.plan, attempt.peaks, out / QDQ_MODEL, typed_fp16)
+    conversion = write_qdq(evaluator, candidate, attempt.peaks, out / QDQ_MODEL, typed_fp16)
     names = [QDQ_MODEL, PLAN]
     float_model = model if attempt.ranges and not loaded.quantized else None
     if attempt.rewrites:
-        with staged_output(out / FLOAT_MODEL) as draft:
-            save(to_model(Candidate(candidate.layout)), draft)
+        write_float(evaluator, candidate, out / FLOAT_MODEL)
         names.insert(0, FLOAT_MODEL)
         if attempt.ranges:
             float_model = out / FLOAT_MODEL
@@ -59,7 +58,8 @@ def write_repair(
         names.insert(0, CACHE)
         notes += header_notes if float_model else []
 
-    fallback = fallback_of(candidate.layout, attempt.unheld_plan, candidate.plan, attempt.peaks, target)
+    unpinned = Plan(formats={layer.head.id: INT8 for layer in attempt.float_layers})
+    fallback = fallback_of(candidate.layout, unpinned, candidate.plan, attempt.peaks, target)
     if any(layer.precision == "fp16" for layer in fallback.layers) and not fp16:
         notes.insert(0, f"A strongly typed build runs the float layers of {QDQ_MODEL} in FP32; --fp16 types them FP16.")
     written = recipes_for(fallback, float_model, out, target, traits_of(evaluator, candidate, attempt.peaks, fp16))

@@ -1,6 +1,7 @@
 """How a repair differs from what the user gave."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from int8doctor.repair.range_sets import GIVEN
 from int8doctor.repair.trial import Attempt, as_table
 from int8doctor.wording import counted, percent
 
+_SAME = 1e-6
+"""A cache holds 32-bit scales."""
+
 
 def repaired_scales(model: LoadedModel, attempt: Attempt) -> dict[str, float]:
     """Entries that we know nothing of stay, unless the whole file was another model's."""
@@ -21,13 +25,8 @@ def repaired_scales(model: LoadedModel, attempt: Attempt) -> dict[str, float]:
 
 def changed_ranges(model: LoadedModel, attempt: Attempt) -> tuple[RangeChange, ...]:
     """Rounded tensors first, then by how far each range moved."""
-    changes, rounded = [], attempt.candidate.plan.by_tensor
-    for name, choice in attempt.ranges.items():
-        old = model.table.range(name) if model.table else None
-        if choice.method != GIVEN and (name in rounded or not model.quantized):
-            changes.append(
-                RangeChange(name, old if old is not None and math.isfinite(old) else None, choice.range, choice.method)
-            )
+    rounded = attempt.candidate.plan.by_tensor
+    changes = _from_cache(model, attempt) if attempt.ranges else _from_quantizers(model, attempt)
 
     def importance(change: RangeChange) -> tuple[bool, float]:
         moved = abs(math.log(change.after / change.before)) if change.before and change.before > 0 else math.inf
@@ -36,11 +35,30 @@ def changed_ranges(model: LoadedModel, attempt: Attempt) -> tuple[RangeChange, .
     return tuple(sorted(changes, key=importance, reverse=True))
 
 
+def _from_cache(model: LoadedModel, attempt: Attempt) -> Iterator[RangeChange]:
+    for name, choice in attempt.ranges.items():
+        if choice.method != GIVEN and (name in attempt.candidate.plan.by_tensor or not model.quantized):
+            old = model.table.range(name) if model.table else None
+            if old is None or not math.isclose(old, choice.range, rel_tol=_SAME):
+                yield RangeChange(name, _finite(old), choice.range, choice.method)
+
+
+def _from_quantizers(model: LoadedModel, attempt: Attempt) -> Iterator[RangeChange]:
+    for name, (first, *_) in attempt.candidate.plan.by_tensor.items():
+        old = next((rounding.quantizer for rounding in model.plan.by_tensor.get(name, ())), None)
+        if first.quantizer.has_range and first.quantizer != old:
+            yield RangeChange(name, _finite(old.range if old else None), first.quantizer.range, "minmax")
+
+
+def _finite(size: float | None) -> float | None:
+    return size if size is not None and math.isfinite(size) else None
+
+
 def what_was_done(model: LoadedModel, attempt: Attempt) -> str:
     """'with 2 ranges changed and 1 layer in float, and 99% of the work in INT8'."""
     plan, done = attempt.candidate.plan, []
     if ranges := changed_ranges(model, attempt):
-        done.append(f"{counted(len(ranges), 'range')} {'changed' if model.table else 'set'}")
+        done.append(f"{counted(len(ranges), 'range')} {'changed' if model.plan.formats_used else 'set'}")
     if model.quantized:
         old = {attempt.candidate.tensor(name) for name in model.plan.by_tensor}
         moves = (old - plan.by_tensor.keys(), "removed"), (plan.by_tensor.keys() - old, "added")

@@ -8,7 +8,7 @@ import numpy as np
 from int8doctor.graph.network import Array
 from int8doctor.metrics.metric import Metric
 from int8doctor.records.comparison import OutputScore
-from int8doctor.repair.limits import AccuracyLimit, Limit, flaw
+from int8doctor.repair.limits import Limit, flaw
 from int8doctor.repair.trial import Key, Outcome
 
 _DEFAULT_LEAST_SHARE = 0.5
@@ -38,7 +38,7 @@ class Goal:
 
     @property
     def is_uncertain(self) -> bool:
-        return any(isinstance(limit, AccuracyLimit) for limit in self.limits)
+        return any(limit.is_labelled for limit in self.limits)
 
     def as_required(self) -> "Goal":
         """No higher than `inspect` asks for."""
@@ -108,4 +108,4 @@ class Goal:
         So does accuracy, because about as many flips are for the better.
         """
         flips = "IoU" in limit.key[1] or self.metrics[self._of(limit.key)[0]].counts_events
-        return 0.5 if flips and not isinstance(limit, AccuracyLimit) else 1.0
+        return 0.5 if flips and not limit.is_labelled else 1.0

@@ -41,16 +41,13 @@ class HoldOut:
             for score in self.evaluator.scorer.scores(tallies)
         )
 
-    def with_search(self, tallies: Sequence[Tally], searched: Sequence[Tally]) -> tuple[OutputScore, ...]:
-        """The scores on all samples that may count towards the verdict."""
-        return self.evaluator.scorer.scores([*tallies, *([] if self.is_validation else searched)])
-
 
 def hold_out(evaluator: Evaluator, validation: Samples | None) -> tuple[list[int], HoldOut]:
     """The batches to choose on, and the samples to check on."""
     total = len(evaluator.samples)
     if validation is not None:
-        return list(range(total)), HoldOut(evaluator.on(validation), range(len(validation)), True)
+        other = evaluator.on(validation)
+        return list(range(total)), HoldOut(other, range(len(validation)), True)
     if total < 2:
         raise InputError("`fix` chooses on some samples and checks on others, so one batch is too few; give more")
     held = range(min(_EVERY, total) - 1, total, _EVERY)

@@ -9,6 +9,8 @@ from int8doctor.records.comparison import OutputScore
 from int8doctor.repair.trial import Key, Outcome
 
 _LEAST_SLACK = 0.02
+_DENSE_TASKS = ("detection", "segmentation")
+"""With labels, their score is the share of mAP or mIoU that is kept."""
 _STANDARD_ERRORS_ACROSS = 2 * 1.96
 """The width of a 95% interval."""
 
@@ -23,6 +25,8 @@ class Limit:
     required: float
     """The loss that `inspect` would pass. By default the search aims higher."""
     is_explicit: bool
+    is_labelled: bool = False
+    """It is on mAP, mIoU or accuracy, which few labels leave uncertain however many trials are made."""
 
     def name(self, score: OutputScore) -> str:
         return score.metric
@@ -45,8 +49,9 @@ class Limit:
         return 1 - score.interval[1] if score.interval else 0.0
 
     def standard_error(self, score: OutputScore) -> float:
-        """None is allowed for, since an agreement with FP32 has no noise but the candidate's own."""
-        return 0.0
+        """Zero for an agreement with FP32, whose jitter the search smooths by going by noise."""
+        low, high = score.interval or (0, 0)
+        return (high - low) / _STANDARD_ERRORS_ACROSS if self.is_labelled else 0.0
 
     def only_warns(self, score: OutputScore) -> bool:
         """A proxy's usual threshold is no ground for giving up speed, or for failing."""
@@ -89,25 +94,29 @@ def flaw(score: OutputScore) -> str | None:
 
 def limits_for(scorer: Scorer, starts: Sequence[Outcome], max_accuracy_drop: float | None) -> list[Limit]:
     """The user's limits, and the task's threshold for other scores. With none, a little under the best start."""
+    scores = starts[0].scores
     limits = list(_score_limits(scorer, starts, aims_high=not scorer.min_scores and max_accuracy_drop is None))
     if not limits:
         raise InputError("the FP32 model finds nothing in these samples; give samples like those of deployment")
     if max_accuracy_drop is None:
-        return limits
-    labelled = [key for key, score in starts[0].scores.items() if score.fp32_accuracy is not None]
+        overruled = {key for start in starts for key, score in start.scores.items() if score.status == "not-judged"}
+        return [limit for limit in limits if limit.key not in overruled] or limits
+    labelled = [key for key, score in scores.items() if score.fp32_accuracy]
     if not labelled:
-        raise InputError("--max-accuracy-drop cannot be checked, since no output is scored against --labels")
-    return [*(AccuracyLimit(key, max_accuracy_drop, max_accuracy_drop, True) for key in labelled), *limits]
+        raise InputError("--max-accuracy-drop cannot be checked, since FP32 gets nothing right by --labels")
+    # The limit on mAP or mIoU replaces the scores that would stand in for it.
+    replaced = {scores[key].task for key in labelled} & set(_DENSE_TASKS)
+    others = (limit for limit in limits if limit.is_explicit or scores[limit.key].task not in replaced)
+    return [*(AccuracyLimit(key, max_accuracy_drop, max_accuracy_drop, True, True) for key in labelled), *others]
 
 
 def _score_limits(scorer: Scorer, starts: Sequence[Outcome], aims_high: bool) -> Iterator[Limit]:
     for key, first in starts[0].scores.items():
-        scores = (start.scores[key] for start in starts)
-        near = [
-            s.value - max(_LEAST_SLACK, (s.value - s.interval[0]) / 2)
-            for s in scores
-            if s.value is not None and s.interval
-        ]
-        if near:
-            goal = max(first.threshold, round(max(near), 3) if aims_high else 0)
-            yield Limit(key, round(1 - goal, 9), round(1 - first.threshold, 9), scorer.min_score(key[0]) is not None)
+        scored = [(s.value, s.interval[0]) for o in starts if (s := o.scores[key]).value is not None and s.interval]
+        if not scored:
+            continue
+        is_labelled = first.accuracy is not None and first.task in _DENSE_TASKS
+        near_best = max(value - max(_LEAST_SLACK, (value - low) / 2) for value, low in scored)
+        goal = max(first.threshold, round(near_best, 3) if aims_high and not is_labelled else 0)
+        is_explicit = scorer.min_score(key[0]) is not None
+        yield Limit(key, round(1 - goal, 9), round(1 - first.threshold, 9), is_explicit, is_labelled)

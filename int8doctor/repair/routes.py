@@ -6,6 +6,7 @@ from functools import partial
 
 from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.evaluate.statistics import gather
+from int8doctor.quant.formats import INT8
 from int8doctor.quant.loaded import LoadedModel
 from int8doctor.records.scales import usable
 from int8doctor.repair.range_sets import GIVEN, range_sets
@@ -13,6 +14,7 @@ from int8doctor.repair.search import Step
 from int8doctor.repair.steps.float_layers import float_layers
 from int8doctor.repair.steps.free_layers import free_layers
 from int8doctor.repair.steps.tune_ranges import tune_ranges
+from int8doctor.repair.steps.weights import FITTING_STEPS, REWRITING_STEPS
 from int8doctor.repair.trial import Attempt, Choice, TieRanges
 
 AS_GIVEN = "the given scales"
@@ -55,9 +57,10 @@ def int8_route(evaluator: Evaluator, batches: Sequence[int], allowed: Permission
     starts = list(_given_starts(model, blank.placed(ranges=sets[GIVEN]))) if given else []
     starts += [(name, blank.placed(ranges=sets[method])) for method, name in _METHODS.items()]
     tuning = partial(tune_ranges, distributions=distributions, percentile=allowed.percentile)
-    # No layer leaves INT8 unasked on DLA, or where the user would rather change weights.
-    unasked = [] if allowed.tie_ranges or allowed.change_weights else [free_layers]
-    return Route(starts, [tuning], [*unasked, float_layers])
+    if allowed.change_weights:
+        return Route(starts, [tuning, *REWRITING_STEPS, tuning, *FITTING_STEPS], [float_layers])
+    # A float layer is never free on DLA.
+    return Route(starts, [tuning], [float_layers] if allowed.tie_ranges else [free_layers, float_layers])
 
 
 def _given_starts(model: LoadedModel, mended: Attempt) -> Iterator[tuple[str, Attempt]]:
@@ -67,9 +70,8 @@ def _given_starts(model: LoadedModel, mended: Attempt) -> Iterator[tuple[str, At
     sizes = {name: size for name in mended.ranges if (size := table.range(name)) is not None}
     given = replace(mended, ranges=mended.ranges | {name: Choice(size, GIVEN) for name, size in sizes.items()})
     if model.quantized:
-        held = [node.id for layer in mended.held_layers for node in layer.nodes]
-        given = replace(given, candidate=mended.candidate.with_plan(model.plan.without(nodes=held)))
-        is_whole = not model.qdq_problems
+        given = replace(given, candidate=model.candidate)
+        is_whole = not model.qdq_problems and model.plan.formats_used == (INT8,)
     else:
         given = given.placed(ranges={name: given.ranges[name] for name in sizes})
         is_whole = given.candidate.plan.int8 == mended.candidate.plan.int8

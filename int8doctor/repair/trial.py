@@ -11,7 +11,7 @@ from int8doctor.metrics.scorer import Tally
 from int8doctor.quant.candidate import Candidate
 from int8doctor.quant.float_layers import left_int8
 from int8doctor.quant.placement import place
-from int8doctor.quant.plan import FLOAT, Plan
+from int8doctor.quant.plan import FLOAT
 from int8doctor.records.comparison import OutputScore
 from int8doctor.records.scales import STEPS, ScaleTable
 
@@ -54,20 +54,12 @@ class Attempt:
     tie_ranges: TieRanges | None = None
 
     @property
-    def unheld_plan(self) -> Plan:
-        """What a build from its cache would do if no layer were pinned."""
-        return place(self.candidate.layout, as_table(self.ranges))
-
-    @property
-    def held_layers(self) -> list[FusedLayer]:
-        return [layer for layer in self.candidate.layout.layers if layer.head.id in self.in_float]
-
-    @property
     def float_layers(self) -> list[FusedLayer]:
         """Those that are held in float, and the weightless ones that follow them."""
+        layout = self.candidate.layout
         if self.ranges and self.in_float:
-            return left_int8(self.candidate.layout, self.unheld_plan, self.candidate.plan)
-        return self.held_layers
+            return left_int8(layout, place(layout, as_table(self.ranges)), self.candidate.plan)
+        return [layer for layer in layout.layers if layer.head.id in self.in_float]
 
     @property
     def formats(self) -> dict[str, float]:

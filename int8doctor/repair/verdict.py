@@ -1,12 +1,12 @@
 """Whether a repair is proven, and the sentence that says so."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from int8doctor.records.comparison import OutputScore
 from int8doctor.records.report import Gain, Verdict
-from int8doctor.repair.hold_out import HoldOut
 from int8doctor.repair.limits import AccuracyLimit, Limit, flaw
+from int8doctor.repair.proof import Proof
 from int8doctor.repair.repairing import Repair
 from int8doctor.wording import counted, score_text
 
@@ -20,11 +20,9 @@ _QAT = "quantization-aware training (QAT)"
 @dataclass(frozen=True)
 class Judgement:
     repair: Repair
-    held_out: HoldOut
-    after: Sequence[OutputScore]
-    """On the held-out samples."""
-    overall: Sequence[OutputScore]
-    """On those and, unless they are the user's validation samples, on the search's too."""
+    proof: Proof
+    unscored: Mapping[str, str]
+    """The outputs that no metric looks at, and why."""
     weights_gain: Gain | None
     done: str
     """What was changed and how much work is in low precision, as the end of a sentence."""
@@ -43,15 +41,15 @@ class Judgement:
 
     def _objections(self) -> Iterator[str]:
         goal, outcome = self.repair.goal, self.repair.best.outcome
-        for text in filter(None, map(flaw, (*outcome.scores.values(), *self.after, *self.overall))):
+        for text in filter(None, map(flaw, (*outcome.scores.values(), *self.proof.after, *self.proof.overall))):
             yield f"{text} {self.done}; {self._advice}"
         limits = [limit for limit in goal.limits if not limit.only_warns(self._searched(limit))]
         failing = [limit for limit in limits if not self._holds(limit)]
         for limit in goal.missed(outcome, caution=-1):
-            if limit in (failing if self.held_out.is_validation else limits):
+            if limit in (failing if self.proof.held_out.is_validation else limits):
                 yield self._out_of_reach(limit)
-        if self.held_out.count < _FEWEST_HELD_OUT:
-            needed = _FEWEST_HELD_OUT if self.held_out.is_validation else 4 * _FEWEST_HELD_OUT
+        if self.proof.held_out.count < _FEWEST_HELD_OUT:
+            needed = _FEWEST_HELD_OUT if self.proof.held_out.is_validation else 4 * _FEWEST_HELD_OUT
             tightest = goal.tightest(outcome)
             yield (
                 f"{self._samples} cannot prove a repair: {self._subject(tightest)} is "
@@ -66,8 +64,10 @@ class Judgement:
             )
 
     def _unmeasured(self) -> Iterator[str]:
-        scored = {score.name for score in self.after if score.value is not None}
-        for score in self.after:
+        for name, reason in self.unscored.items():
+            yield f"`{name}` was not checked, since {reason}; if it does not matter, add --task {name}=ignore"
+        scored = {score.name for score in self.proof.after if score.value is not None}
+        for score in self.proof.after:
             if score.name not in scored:
                 yield (
                     f"`{score.name}` was not checked, since FP32 gives nothing to score on {self._samples}; "
@@ -87,9 +87,9 @@ class Judgement:
         held, loss = self._held(limit), limit.loss(self._held(limit))
         if limit.least_loss(held) > limit.allowed or loss > limit.required + _MOST_SHORTFALL:
             return False
-        if self.held_out.is_validation:
+        if self.proof.held_out.is_validation:
             return loss <= limit.required or not limit.is_explicit
-        return limit.loss(next(score for score in self.overall if score.key == limit.key)) <= limit.required
+        return limit.loss(next(score for score in self.proof.overall if score.key == limit.key)) <= limit.required
 
     def _out_of_reach(self, limit: Limit) -> str:
         reached = self._value(limit, self._searched(limit))
@@ -115,7 +115,7 @@ class Judgement:
         return self.repair.best.outcome.scores[limit.key]
 
     def _held(self, limit: Limit) -> OutputScore:
-        return next(score for score in self.after if score.key == limit.key)
+        return next(score for score in self.proof.after if score.key == limit.key)
 
     def _subject(self, limit: Limit) -> str:
         return f"{limit.name(self._searched(limit))} of `{limit.key[0]}`"
@@ -133,4 +133,4 @@ class Judgement:
 
     @property
     def _samples(self) -> str:
-        return counted(self.held_out.count, self.held_out.noun)
+        return counted(self.proof.held_out.count, self.proof.held_out.noun)

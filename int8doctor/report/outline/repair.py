@@ -16,6 +16,7 @@ from int8doctor.report.outline.blocks import (
     remarks,
 )
 from int8doctor.report.outline.compiled import command_section, written_section
+from int8doctor.report.outline.scores import score_remarks
 from int8doctor.report.phrases import decibel_cell, score_cell, share_cell
 from int8doctor.report.text import capitalized
 from int8doctor.wording import counted, listed, number, percent, score_text
@@ -52,7 +53,8 @@ def _result(report: FixReport) -> Section:
     if report.before and list(shares) == ["int8"] and report.int8_share != report.int8_share_before:
         share += f"; it was {percent(report.int8_share_before)}"
     noun = "validation sample" if report.held_out == "validation" else "held-out sample"
-    blocks = (*score_tables.before_and_after(report.before, report.after), Paragraph(capitalized(share) + "."))
+    table = score_tables.before_and_after(report.before, report.after)
+    blocks = (*table, *score_remarks(report.after, report.worst_samples), Paragraph(capitalized(share) + "."))
     title = "Before and after" if report.before else "Result"
     return Section("outputs", title, blocks, f"simulated, {counted(report.held_out_samples, noun)}")
 
@@ -98,10 +100,10 @@ def _float_layers(report: FixReport) -> Section | None:
     rows = tuple((Cell(f.layer), Cell(f.precision.upper()), share_cell(f.macs_share)) for f in fallback.layers)
     blocks: list[Block] = [Table(columns, rows, _MOST_ROWS)]
     if report.minimal:
-        blocks.append(Paragraph("No layer that the search chose could return to INT8; each was tried."))
+        blocks.append(Paragraph("No layer that the search chose could return to low precision; each was tried."))
     if writers := [node.name for node in fallback.float_writers]:
         blocks.append(Paragraph(f"{listed(writers)} must write FP32, or these layers would still read rounded values."))
-    return Section("float-layers", "Layers moved out of INT8", tuple(blocks))
+    return Section("float-layers", "Layers in float", tuple(blocks))
 
 
 def _trade_off(report: FixReport) -> Section | None:
