@@ -2,10 +2,11 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from int8doctor.records.comparison import OutputScore, WorstSample
 from int8doctor.records.compiled import Compiled
+from int8doctor.records.pictures import Picture
 from int8doctor.records.report import SCHEMA_VERSION, Gain, Provenance, Verdict
 
 
@@ -102,6 +103,8 @@ class FixReport(Struct, frozen=True, kw_only=True):
     compiled: Compiled | None = None
     notes: tuple[str, ...] = ()
     provenance: Provenance = Provenance()
+    pictures: tuple[Picture, ...] | UnsetType = UNSET
+    """With --pictures, for the HTML report alone. JSON never holds them."""
 
 
 class Calibration(Struct, frozen=True, kw_only=True):
