@@ -12,6 +12,7 @@ from int8doctor.graph.editing import NetworkEditor
 from int8doctor.graph.layout import lay_out
 from int8doctor.graph.network import Array, Node
 from int8doctor.metrics.noise import energy, noise, sqnr_db
+from int8doctor.metrics.padding import real_tokens, without_padding
 from int8doctor.quant.candidate import Candidate
 from int8doctor.quant.plan import Plan
 from int8doctor.repair.search import Search
@@ -59,6 +60,15 @@ def sweep_batches(search: Search, candidate: Candidate, *parts: Sequence[int]) -
 def sweep_of(evaluator: Evaluator, candidate: Candidate, batches: Sequence[int]) -> Sweep:
     feeds = (evaluator.reference.batch(index).feed for index in batches)
     return Sweep(evaluator.reference.comparable(candidate).network, candidate.plan, feeds, evaluator.provider)
+
+
+def tokens_of(evaluator: Evaluator, batches: Sequence[int]) -> list[Array | None]:
+    return [real_tokens(evaluator.reference.batch(index).feed) for index in batches]
+
+
+def real_part(node: Node, values: Array, tokens: Array | None) -> Array:
+    """A MatMul's input or result without the padded positions, whose errors nothing reads."""
+    return without_padding(values, tokens) if node.op == "MatMul" and tokens is not None and tokens.any() else values
 
 
 def rounded_layers(evaluator: Evaluator, candidate: Candidate) -> list[Node]:

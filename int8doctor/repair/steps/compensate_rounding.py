@@ -11,7 +11,7 @@ from int8doctor.graph.network import Array, Node
 from int8doctor.quant.compensated_rounding import MOST_COLUMNS, Grid, compensated, output_error
 from int8doctor.quant.plan import Plan
 from int8doctor.quant.weights import RoundedWeights
-from int8doctor.repair.rewriting import gain_db, refitted, rounded_layers, sweep_batches, sweep_of
+from int8doctor.repair.rewriting import gain_db, real_part, refitted, rounded_layers, sweep_batches, sweep_of, tokens_of
 from int8doctor.repair.search import Search
 from int8doctor.repair.trial import Trial
 from int8doctor.wording import counted, percent
@@ -33,6 +33,7 @@ def compensate_rounding(start: Trial, search: Search) -> Iterator[Trial]:
         return
     fitting, checking = sweep_batches(search, candidate, fit, check)
     sweep = sweep_of(evaluator, candidate.with_plan(Plan()), [*fitting, *checking])
+    tokens = tokens_of(evaluator, [*fitting, *checking])
     nodes = [node for node in rounded_layers(evaluator, candidate) if is_linear_layer(network, node)]
     random, moved, total = np.random.default_rng(0), 0, 0
     in_network: dict[str, tuple[Node, int, Array]] = {}
@@ -42,7 +43,8 @@ def compensate_rounding(start: Trial, search: Search) -> Iterator[Trial]:
         weights, rounding = network.constants[node.inputs[1]], plan.weight_rounding(network, node)
         if not _can_choose(rounding):
             continue
-        inputs, nearest = sweep.advance(node.inputs[0]), rounding.values(weights)
+        inputs = [real_part(node, *pair) for pair in zip(sweep.advance(node.inputs[0]), tokens, strict=True)]
+        nearest = rounding.values(weights)
         # Where the plan names no scales, TensorRT rounds the network's own weights, as it does with a cache.
         builder_rounds = plan.weights[node.id] is None
         grid = _grid(weights, rounding, builder_rounds)

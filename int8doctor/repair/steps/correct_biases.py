@@ -8,8 +8,9 @@ import numpy as np
 from int8doctor.data.samples import Batch
 from int8doctor.graph.channel_flow import is_linear_layer, result_axis
 from int8doctor.graph.network import Array, Network, Node
+from int8doctor.metrics.padding import real_tokens
 from int8doctor.quant.plan import Plan
-from int8doctor.repair.rewriting import gain_db, refitted, rounded_layers, sweep_batches, sweep_of
+from int8doctor.repair.rewriting import gain_db, real_part, refitted, rounded_layers, sweep_batches, sweep_of, tokens_of
 from int8doctor.repair.search import Search
 from int8doctor.repair.trial import Trial
 from int8doctor.wording import counted
@@ -28,12 +29,14 @@ def correct_biases(start: Trial, search: Search) -> Iterator[Trial]:
         return
     exact = _float_means(start, search, list(places), fitting)
     sweep = sweep_of(evaluator, candidate, fitting)
+    tokens = tokens_of(evaluator, fitting)
     biases: dict[str, tuple[Node, int, Array]] = {}
     largest = 0.0
     for done, (node, (holder, index)) in enumerate(places.items()):
         evaluator.progress("Correcting biases", done, len(places))
         results = sweep.advance(node.id)
-        shift = _steady_part(exact[node] - np.array([_channel_means(node, values) for values in results]))
+        means = [_channel_means(node, *pair) for pair in zip(results, tokens, strict=True)]
+        shift = _steady_part(exact[node] - np.array(means))
         for values in results:
             values += shift.reshape(-1, *[1] * (-result_axis(node, values.ndim) - 1))
         old = network.constants.get(holder.inputs[index], 0) if index < len(holder.inputs) else 0
@@ -65,7 +68,8 @@ def _bias_of(network: Network, node: Node) -> tuple[Node, int] | None:
     )
 
 
-def _channel_means(node: Node, values: Array) -> Array:
+def _channel_means(node: Node, values: Array, tokens: Array | None) -> Array:
+    values = real_part(node, values, tokens)
     axis = result_axis(node, values.ndim) % values.ndim
     return values.mean(tuple(other for other in range(values.ndim) if other != axis))
 
@@ -76,8 +80,8 @@ def _float_means(start: Trial, search: Search, nodes: Sequence[Node], batches: S
     run = search.evaluator.run(exact, [node.id for node in nodes])
 
     def work(batch: Batch) -> list[Array]:
-        values = run(batch.feed)
-        return [_channel_means(node, values[node.id]) for node in nodes]
+        values, tokens = run(batch.feed), real_tokens(batch.feed)
+        return [_channel_means(node, values[node.id], tokens) for node in nodes]
 
     means = zip(*search.evaluator.each(work, batches, "Measuring means"), strict=True)
     return dict(zip(nodes, map(np.array, means), strict=True))
