@@ -1,7 +1,7 @@
 """What the steps that rewrite a network share."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from int8doctor.backends.sweep import Sweep
@@ -13,10 +13,11 @@ from int8doctor.graph.layout import lay_out
 from int8doctor.graph.network import Array, Node
 from int8doctor.metrics.noise import energy, noise, sqnr_db
 from int8doctor.metrics.padding import real_tokens, without_padding
+from int8doctor.metrics.scorer import relative_noise
 from int8doctor.quant.candidate import Candidate
 from int8doctor.quant.plan import Plan
 from int8doctor.repair.search import Search
-from int8doctor.repair.trial import Attempt
+from int8doctor.repair.trial import Attempt, Trial
 
 SAME_FUNCTION_DB = 80.0
 """Reordering FP32 arithmetic leaves 100 dB or more, and INT8 leaves under 50."""
@@ -92,7 +93,15 @@ def refitted(attempt: Attempt, constants: Mapping[str, tuple[Node, int, Array]])
     return replace(attempt, candidate=candidate, unfitted=unfitted)
 
 
-def gain_db(search: Search, before: Candidate, after: Candidate, batches: Sequence[int]) -> float | None:
-    """By how much a change lowers the noise on batches that did not fit it; None unless it clearly does."""
-    old, new = (search.harm_of(candidate, batches, "Checking on other samples") for candidate in (before, after))
-    return sqnr_db(old, new) if new < _CLEAR_GAIN * old else None
+def if_it_helps(start: Trial, search: Search, step: str, attempt: Attempt, sentence: str) -> Iterator[Trial]:
+    """The attempt's trial, provided that it clearly lowers the noise on the batches that did not fit it."""
+    check = set(search.split()[1])
+
+    def harm(trial: Trial) -> float:
+        unseen = (tally for index, tally in zip(search.batches, trial.tallies, strict=True) if index in check)
+        return search.harm(replace(trial, outcome=replace(trial.outcome, noise=relative_noise(unseen))))
+
+    trial = search.score(step, attempt)
+    if harm(trial) < _CLEAR_GAIN * harm(start):
+        sentence += f" The simulated noise falls by {sqnr_db(harm(start), harm(trial)):.1f} dB."
+        yield replace(trial, attempt=replace(attempt, rewrites=(*attempt.rewrites, sentence)))

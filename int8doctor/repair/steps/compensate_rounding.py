@@ -11,7 +11,7 @@ from int8doctor.graph.network import Array, Node
 from int8doctor.quant.compensated_rounding import MOST_COLUMNS, Grid, compensated, output_error
 from int8doctor.quant.plan import Plan
 from int8doctor.quant.weights import RoundedWeights
-from int8doctor.repair.rewriting import gain_db, real_part, refitted, rounded_layers, sweep_batches, sweep_of, tokens_of
+from int8doctor.repair.rewriting import if_it_helps, real_part, refitted, rounded_layers, sweep_batches, sweep_of, tokens_of
 from int8doctor.repair.search import Search
 from int8doctor.repair.trial import Trial
 from int8doctor.wording import counted, percent
@@ -61,13 +61,11 @@ def compensate_rounding(start: Trial, search: Search) -> Iterator[Trial]:
     if not moved:
         return
     attempt = refitted(replace(start.attempt, candidate=candidate.with_plan(plan.with_weights(in_plan))), in_network)
-    if (gain := gain_db(search, candidate, attempt.candidate, check)) is not None:
-        sentence = (
-            f"Rounded the weights of {counted(len(in_network) + len(in_plan), 'layer')} so that their errors cancel: "
-            f"{percent(moved / total)} of them are not on their nearest step. "
-            f"The simulated noise falls by {gain:.1f} dB."
-        )
-        yield search.score("weights rounded to compensate", replace(attempt, rewrites=(*attempt.rewrites, sentence)))
+    sentence = (
+        f"Rounded the weights of {counted(len(in_network) + len(in_plan), 'layer')} so that their errors cancel, "
+        f"which put {percent(moved / total)} of them on another step than the nearest."
+    )
+    yield from if_it_helps(start, search, "weights rounded to compensate", attempt, sentence)
 
 
 def _can_choose(rounding: RoundedWeights) -> bool:

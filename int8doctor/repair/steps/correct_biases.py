@@ -10,7 +10,7 @@ from int8doctor.graph.channel_flow import is_linear_layer, result_axis
 from int8doctor.graph.network import Array, Network, Node
 from int8doctor.metrics.padding import real_tokens
 from int8doctor.quant.plan import Plan
-from int8doctor.repair.rewriting import gain_db, real_part, refitted, rounded_layers, sweep_batches, sweep_of, tokens_of
+from int8doctor.repair.rewriting import if_it_helps, real_part, refitted, rounded_layers, sweep_batches, sweep_of, tokens_of
 from int8doctor.repair.search import Search
 from int8doctor.repair.trial import Trial
 from int8doctor.wording import counted
@@ -22,7 +22,7 @@ _FEWEST_BATCHES = 3
 def correct_biases(start: Trial, search: Search) -> Iterator[Trial]:
     candidate, evaluator = start.candidate, search.evaluator
     network = candidate.layout.network
-    fit, check = search.split()
+    fit, _ = search.split()
     places = {node: place for node in rounded_layers(evaluator, candidate) if (place := _bias_of(network, node))}
     (fitting,) = sweep_batches(search, candidate, fit)
     if not places or len(fitting) < _FEWEST_BATCHES:
@@ -45,13 +45,8 @@ def correct_biases(start: Trial, search: Search) -> Iterator[Trial]:
         largest = max(largest, float(np.abs(shift).max()) / (start.attempt.peaks.get(node.id) or np.inf))
     evaluator.progress("Correcting biases", len(places), len(places))
     del sweep
-    attempt = refitted(start.attempt, biases)
-    if (gain := gain_db(search, candidate, attempt.candidate, check)) is not None:
-        sentence = (
-            f"Corrected the biases of {counted(len(biases), 'layer')}, by at most {largest:.2%} of a layer's peak. "
-            f"The simulated noise falls by {gain:.1f} dB."
-        )
-        yield search.score("biases corrected", replace(attempt, rewrites=(*attempt.rewrites, sentence)))
+    sentence = f"Corrected the biases of {counted(len(biases), 'layer')}, by at most {largest:.2%} of a layer's peak."
+    yield from if_it_helps(start, search, "biases corrected", refitted(start.attempt, biases), sentence)
 
 
 def _bias_of(network: Network, node: Node) -> tuple[Node, int] | None:

@@ -12,14 +12,14 @@ from int8doctor.quant.candidate import Candidate
 from int8doctor.quant.channel_factors import Factors
 from int8doctor.repair.range_sets import range_sets
 from int8doctor.repair.rescaling import Rescaling
-from int8doctor.repair.rewriting import SAME_FUNCTION_DB, agreement_text, float_agreement_db, gain_db
+from int8doctor.repair.rewriting import SAME_FUNCTION_DB, agreement_text, float_agreement_db, if_it_helps
 from int8doctor.repair.search import Search
 from int8doctor.repair.trial import Attempt, Ranges, Trial
 from int8doctor.wording import counted
 
 _MOST_FITTING = 48
 _MOST_SEARCHED = 6
-_RIVAL_STRENGTHS = 3
+_RIVAL_STRENGTHS = (0.5, 0.8)
 _CLEAR_GAIN = 0.8
 """Noise on a few samples jitters, so a measurement must beat the prediction's choice by this ratio."""
 _SPARED_FOR_MULS = 0.1
@@ -45,10 +45,7 @@ def rescale_channels(start: Trial, search: Search) -> Iterator[Trial]:
     attempt, rivals = _calibrated(start.attempt, candidate, chosen, search)
     attempts = {name: attempt.placed(ranges=ranges) for name, ranges in rivals.items()}
     method = min(attempts, key=lambda name: search.harm_of(attempts[name].candidate, check, "Choosing ranges"))
-    if (gain := gain_db(search, start.candidate, attempts[method].candidate, check)) is None:
-        return
-    rewrites = (*attempt.rewrites, _sentence(chosen, agreement, gain))
-    yield search.score("channels rescaled", replace(attempts[method], rewrites=rewrites))
+    yield from if_it_helps(start, search, "channels rescaled", attempts[method], _sentence(chosen, agreement))
 
 
 def _some(batches: Sequence[int], most: int) -> list[int]:
@@ -59,39 +56,34 @@ def _choose(rescaling: Rescaling, start: Trial, search: Search, check: Sequence[
     """Predictions choose for most groups. For those that make the most noise, the output decides."""
     options = rescaling.options
 
-    def harms(
-        candidate: Candidate, groups: Sequence[ChannelGroup], batches: Sequence[int]
-    ) -> dict[ChannelGroup, float]:
+    def harms(candidate: Candidate, groups: Sequence[ChannelGroup]) -> dict[ChannelGroup, float]:
         plans = [rescaling.part(candidate, group) for group in groups]
         return dict(zip(groups, search.impacts(candidate, plans, batches, "Weighing channel factors"), strict=True))
 
-    # Rerunning from one group costs half a pass, so each round costs about two trials.
-    before = harms(start.candidate, list(options), _some(check, max(2, 4 * len(search.batches) // len(options))))
-    loudest = sorted(before, key=before.__getitem__, reverse=True)[:_MOST_SEARCHED]
-    batches = _some(check, max(2, len(search.batches) // 4))
-    before |= harms(start.candidate, loudest, batches)
+    # Rerunning from one group costs half a pass, so a round over all groups costs about two trials.
+    batches = _some(check, max(2, 4 * len(search.batches) // len(options)))
+    before = harms(start.candidate, list(options))
     chosen = {group: ranked[0] for group, ranked in options.items()}
-    after = {group: before[group] * factors.error for group, factors in chosen.items()}
-    for rank in range(_RIVAL_STRENGTHS):
-        tried = {group: _by_strength(options[group])[rank] for group in loudest}
-        for group, harm in harms(rescaling.applied(tried), loudest, batches).items():
-            if not rank or harm < _CLEAR_GAIN * after[group]:
-                chosen[group], after[group] = tried[group], harm
+    after = harms(rescaling.applied(chosen), list(options))
+    loudest = sorted(after, key=after.__getitem__, reverse=True)[:_MOST_SEARCHED]
+    for strength in _RIVAL_STRENGTHS:
+        rivals = (
+            (group, factors)
+            for group in loudest
+            for factors in options[group][1:]
+            if factors.strength == strength and not factors.smooths
+        )
+        if tried := dict(rivals):
+            for group, harm in harms(rescaling.applied(tried), list(tried)).items():
+                if harm < _CLEAR_GAIN * after[group]:
+                    chosen[group], after[group] = tried[group], harm
 
     gains = {group: before[group] - after[group] for group in chosen if after[group] < before[group]}
-    spare = _SPARED_FOR_MULS * max(search.harm(start) - sum(gains.values()), sum(after.values()))
+    spare = _SPARED_FOR_MULS * max(search.harm(start) - sum(gains.values()), sum(map(min, before.values(), after.values())))
     for group in sorted((g for g in gains if g.multiplied), key=lambda g: gains[g] / len(g.multiplied)):
         if gains[group] <= spare:
             spare -= gains.pop(group)
     return {group: chosen[group] for group in gains}
-
-
-def _by_strength(ranked: Sequence[Factors]) -> list[Factors]:
-    """The most promising factors of each strength."""
-    best: dict[float, Factors] = {}
-    for factors in ranked:
-        best.setdefault(factors.strength, factors)
-    return list(best.values())
 
 
 def _calibrated(
@@ -107,12 +99,12 @@ def _calibrated(
     return start.placed(layout, candidate.renamed, ranges=rivals["minmax"], peaks=peaks), rivals
 
 
-def _sentence(chosen: Chosen, agreement_db: float, gain: float) -> str:
+def _sentence(chosen: Chosen, agreement_db: float) -> str:
     layers = {node for group in chosen for node, _ in group.readers if node.op in WEIGHTED}
     muls = sum(len(group.multiplied) for group in chosen)
     spreads = max(float(factors.values.max() / factors.values.min()) for factors in chosen.values())
     how = f"with {counted(muls, 'Mul node')} added" if muls else "all folded into existing constants"
     return (
         f"Rescaled the input channels of {counted(len(layers), 'layer')}, by ratios of up to {spreads:.3g}, {how}. "
-        f"The FP32 outputs {agreement_text(agreement_db)}, and the simulated noise falls by {gain:.1f} dB."
+        f"The FP32 outputs {agreement_text(agreement_db)}."
     )
