@@ -74,7 +74,9 @@ def split_and_concat(net):
     net.op("Split", [silu(net, net.conv("x", (3, 16), relu=False))], "left", axis=1)
     net.nodes[-1].output.append("right")
     inner = net.op("Add", ["right", net.conv("right")])
-    sliced = net.op("Slice", [net.op("Concat", ["left", "right", inner], axis=1), *(ints(net, v) for v in (-20, 99, 1))])
+    sliced = net.op(
+        "Slice", [net.op("Concat", ["left", "right", inner], axis=1), *(ints(net, v) for v in (-20, 99, 1))]
+    )
     return net.conv(sliced, (20, 8))
 
 

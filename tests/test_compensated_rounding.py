@@ -58,6 +58,9 @@ def test_errors_cancel_and_a_builder_finds_the_same_codes(tmp_path, monkeypatch,
 def test_inputs_that_are_always_zero_give_the_nearest_steps(tmp_path):
     network, data = layer(tmp_path, *LAYERS[-1])
     node, weights = network.nodes[0], network.constants["c0"]
-    rows, own = input_rows(node, weights, 0 * data, 9, np.random.default_rng(0)), RoundedWeights.fit(INT8, node, weights)
+    rows, own = (
+        input_rows(node, weights, 0 * data, 9, np.random.default_rng(0)),
+        RoundedWeights.fit(INT8, node, weights),
+    )
     chosen = compensated(node, weights, Grid.keeping_peaks(weights, own.steps(weights.shape), 127), rows)
     np.testing.assert_array_equal(chosen, own.values(weights))

@@ -11,7 +11,15 @@ from int8doctor.graph.network import Array, Node
 from int8doctor.quant.compensated_rounding import MOST_COLUMNS, Grid, compensated, output_error
 from int8doctor.quant.plan import Plan
 from int8doctor.quant.weights import RoundedWeights
-from int8doctor.repair.rewriting import if_it_helps, real_part, refitted, rounded_layers, sweep_batches, sweep_of, tokens_of
+from int8doctor.repair.rewriting import (
+    if_it_helps,
+    real_part,
+    refitted,
+    rounded_layers,
+    sweep_batches,
+    sweep_of,
+    tokens_of,
+)
 from int8doctor.repair.search import Search
 from int8doctor.repair.trial import Trial
 from int8doctor.wording import counted, percent

@@ -1,7 +1,6 @@
 """Taking the mean shift that rounding causes out of each layer's bias, from the first layer to the last."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +9,15 @@ from int8doctor.graph.channel_flow import is_linear_layer, result_axis
 from int8doctor.graph.network import Array, Network, Node
 from int8doctor.metrics.padding import real_tokens
 from int8doctor.quant.plan import Plan
-from int8doctor.repair.rewriting import if_it_helps, real_part, refitted, rounded_layers, sweep_batches, sweep_of, tokens_of
+from int8doctor.repair.rewriting import (
+    if_it_helps,
+    real_part,
+    refitted,
+    rounded_layers,
+    sweep_batches,
+    sweep_of,
+    tokens_of,
+)
 from int8doctor.repair.search import Search
 from int8doctor.repair.trial import Trial
 from int8doctor.wording import counted

@@ -1,7 +1,6 @@
 """Evening out the channels of rounded tensors, with the strength searched for each group of them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from int8doctor.evaluate.reference import spread
 from int8doctor.evaluate.statistics import gather
@@ -79,7 +78,9 @@ def _choose(rescaling: Rescaling, start: Trial, search: Search, check: Sequence[
                     chosen[group], after[group] = tried[group], harm
 
     gains = {group: before[group] - after[group] for group in chosen if after[group] < before[group]}
-    spare = _SPARED_FOR_MULS * max(search.harm(start) - sum(gains.values()), sum(map(min, before.values(), after.values())))
+    spare = _SPARED_FOR_MULS * max(
+        search.harm(start) - sum(gains.values()), sum(map(min, before.values(), after.values()))
+    )
     for group in sorted((g for g in gains if g.multiplied), key=lambda g: gains[g] / len(g.multiplied)):
         if gains[group] <= spare:
             spare -= gains.pop(group)
