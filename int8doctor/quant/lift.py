@@ -54,10 +54,7 @@ def table_of(plan: Plan) -> ScaleTable:
 
 
 def _is_senseless(quantizer: Quantizer) -> bool:
-    if not quantizer.has_range:
-        return False
-    sizes = quantizer.range, quantizer.range / quantizer.format.most_headroom
-    return not usable(quantizer.scale) or all(map(is_absurd, sizes))
+    return quantizer.has_range and (not usable(quantizer.scale) or is_absurd(quantizer.range))
 
 
 def _lift_activations(network: Network) -> tuple[Network, tuple[Rounding, ...], dict[str, str]]:

@@ -50,6 +50,11 @@ class Quantizer:
     def range(self) -> float:
         return self.scale * self.steps
 
+    @property
+    def finest(self) -> float:
+        """The smallest magnitude that keeps the format's full precision."""
+        return float(self.step) * self.format.finest
+
     def with_range(self, size: float) -> "Quantizer":
         """A symmetric quantizer of the same format."""
         return replace(self, scale=size / self.format.span, low=_LOWEST, high=STEPS) if self.has_range else self
@@ -77,4 +82,4 @@ class Quantizer:
 
     def underflowed(self, values: Array) -> Array:
         """Which values, zeros aside, are too small for the format's full precision."""
-        return (np.abs(values) < float(self.step) * self.format.finest) & (values != 0)
+        return (np.abs(values) < self.finest) & (values != 0)

@@ -71,6 +71,10 @@ class Format:
         return float(ml_dtypes.finfo(self.element.numpy()).smallest_normal)
 
     @property
+    def significant_bits(self) -> int:
+        return int(ml_dtypes.finfo(self.element.numpy()).nmant) + 1
+
+    @property
     def most_headroom(self) -> float:
         """The range over the peak that still leaves full precision to nearly all of a tensor's energy."""
         return self.span / self.finest / 2**_FEWEST_OCTAVES if self.finest else math.inf

@@ -27,6 +27,10 @@ class IntegerFormat(Format):
         return 1.0
 
     @property
+    def significant_bits(self) -> int:
+        return self.element.bitwidth - 1
+
+    @property
     def most_headroom(self) -> float:
         return _MOST_HEADROOM
 
