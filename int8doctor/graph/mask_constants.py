@@ -9,9 +9,8 @@ from onnx import numpy_helper
 from int8doctor.graph import ops
 from int8doctor.graph.network import Array, Network, Node
 
-HUGE = 1000.0
+_HUGE = 1000.0
 """No score that a Softmax is meant to weigh is this large, and the usual masks are 1e4 and up."""
-_CARRIERS = ops.MOVES | {"Add", "Sub", "Sum", "Mul", "Min", "Max", "Neg", "Where", "Expand", "Tile", "Trilu", "Gather"}
 
 
 def _values(network: Network, name: str) -> Array | None:
@@ -22,7 +21,7 @@ def _values(network: Network, name: str) -> Array | None:
 
 
 def _is_huge(values: Array) -> Array:
-    return np.abs(values) >= HUGE
+    return np.abs(values) >= _HUGE
 
 
 def mask_constants(network: Network) -> dict[str, float]:
@@ -34,10 +33,19 @@ def mask_constants(network: Network) -> dict[str, float]:
         node, values = network.producer.get(name), _values(network, name)
         if values is not None and values.dtype == np.float32 and _is_huge(values).any():
             found[name] = float(np.nanmax(np.abs(values)))
-        elif node and node.op in _CARRIERS:
+        elif node and node.op in ops.MASK_CARRIERS:
             pending += [source for source in node.reads if source not in seen]
             seen.update(node.reads)
     return dict(sorted(found.items()))
+
+
+def carrying(network: Network, masks: Collection[str]) -> set[str]:
+    """These constants, and the tensors that their size shows in."""
+    reached = set(masks)
+    for node in network.nodes:
+        if node.op in ops.MASK_CARRIERS and not reached.isdisjoint(node.reads):
+            reached.update(node.outputs)
+    return reached
 
 
 def with_masks_of(network: Network, names: Collection[str], size: float) -> Network:

@@ -58,7 +58,7 @@ def int8_route(evaluator: Evaluator, batches: Sequence[int], allowed: Permission
     starts += [(name, blank.placed(ranges=sets[method])) for method, name in _METHODS.items()]
     tuning = partial(tune_ranges, distributions=distributions, percentile=allowed.percentile)
     if allowed.change_weights:
-        return Route(starts, [tuning, *REWRITING_STEPS, tuning, *FITTING_STEPS], [float_layers])
+        return Route(starts, [*REWRITING_STEPS, tuning, *FITTING_STEPS], [float_layers])
     # A float layer is never free on DLA.
     return Route(starts, [tuning], [float_layers] if allowed.tie_ranges else [free_layers, float_layers])
 

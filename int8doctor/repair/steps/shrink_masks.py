@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from int8doctor.evaluate.statistics import gather
 from int8doctor.graph.layout import lay_out
-from int8doctor.graph.mask_constants import mask_constants, with_masks_of
+from int8doctor.graph.mask_constants import carrying, mask_constants, with_masks_of
 from int8doctor.quant.calibration import choose_range
 from int8doctor.quant.candidate import Candidate
 from int8doctor.repair.rewriting import SAME_FUNCTION_DB, agreement_text, float_agreement_db
@@ -14,6 +14,7 @@ from int8doctor.repair.trial import Choice, Trial
 from int8doctor.wording import listed
 
 _SIZES = (32.0, 64.0, 128.0, 256.0, 512.0)
+_MOST_BATCHES = 8
 _MARGIN = 2
 """Other samples may spread their scores further than these do."""
 
@@ -28,17 +29,16 @@ def shrink_masks(start: Trial, search: Search) -> Iterator[Trial]:
         return replace(old, layout=lay_out(with_masks_of(old.layout.network, masks, size), old.plan.by_tensor))
 
     fit, check = search.split()
-    enough = (size for size in _SIZES if float_agreement_db(evaluator, resized(size), fit[:16]) >= SAME_FUNCTION_DB)
+    enough = (
+        size for size in _SIZES if float_agreement_db(evaluator, resized(size), fit[:_MOST_BATCHES]) >= SAME_FUNCTION_DB
+    )
     if (size := _MARGIN * next(enough, 0)) == 0:
         return
     candidate = resized(size)
-    if (agreement := float_agreement_db(evaluator, candidate, check[:16])) < SAME_FUNCTION_DB:
+    if (agreement := float_agreement_db(evaluator, candidate, check[:_MOST_BATCHES])) < SAME_FUNCTION_DB:
         return
-    # Tensors that carried the constant have shrunk with it.
-    tops = gather(evaluator, fit[:16], (), candidate.layout)
-    shrunk = {
-        name: found for name, found in tops.items() if start.attempt.peaks.get(name, 0) >= min(masks.values()) / 2
-    }
+    carriers = carrying(old.layout.network, masks).intersection(start.attempt.peaks)
+    shrunk = gather(evaluator, fit[:_MOST_BATCHES], sorted(carriers), candidate.layout) if carriers else {}
     ranges = {name: Choice(choose_range(found, "minmax"), "minmax") for name, found in shrunk.items()}
     sentence = (
         f"Brought the mask constant {listed(list(masks))} from {max(masks.values()):.3g} to {size:g} in magnitude, "
