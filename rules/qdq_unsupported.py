@@ -23,7 +23,7 @@ class Form(NamedTuple):
     """What a warning is about."""
 
 
-IN_FLOAT = "such layers build, but run in float"
+IN_FLOAT = "such layers build, but may run in float"
 FORMS = {
     "operator": Form("dynamic or integer operators", START_AGAIN),
     "type": Form("a type that it has no format for", START_AGAIN),

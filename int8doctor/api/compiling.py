@@ -10,7 +10,7 @@ from msgspec import structs
 from int8doctor.backends.compiler import compile_model
 from int8doctor.backends.input_shapes import assumed_spans, shape_spans
 from int8doctor.evaluate.evaluator import Evaluator
-from int8doctor.quant.export import save, to_qdq
+from int8doctor.quant.export import save, to_model
 from int8doctor.quant.loaded import LoadedModel
 from int8doctor.records.compiled import Compiled
 from int8doctor.records.device import Target
@@ -25,7 +25,7 @@ def as_qdq(path: Path, model: LoadedModel) -> Iterator[Path]:
         return
     with tempfile.TemporaryDirectory(prefix="int8doctor-") as folder:
         converted = Path(folder, "model.qdq.onnx")
-        save(to_qdq(model.layout.network, model.plan), converted)
+        save(to_model(model.candidate), converted)
         yield converted
 
 

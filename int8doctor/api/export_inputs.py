@@ -103,7 +103,7 @@ def _prepare_build(evaluator: Evaluator, model: Path, target: Target, out: Path)
     if loaded.table is None:
         return file_name(model), [], ["There are no scales, so the engine is float; add --fp16 to test FP16."]
     if way.source == "qdq":
-        write_qdq(evaluator, loaded.plan, loaded.table.ranges(), out / QDQ_MODEL)
+        write_qdq(evaluator, loaded.candidate, loaded.table.ranges(), out / QDQ_MODEL)
         return QDQ_MODEL, ["--strongly-typed"], []
     header, _ = header_for(target, loaded.table)
     write_output(out / CACHE, format_cache(loaded.table.scales, header))

@@ -27,7 +27,7 @@ def read_log(path: Path) -> BuildLog:
     for block in read_blocks(path, "log"):
         if "T\0R\0T" in block:  # PowerShell's >> appends UTF-16 with no byte order mark.
             raise InputError(f"the log {path.name} holds UTF-16 text with no byte order mark; save it as UTF-8")
-        scan.read(block)
+        scan.read(block.replace("\xa0", " "))  # as pasted from a web page
     if not scan.is_tensorrt_log:
         raise InputError(
             f"{path.name} is not a TensorRT build log; save both output streams of the build, "

@@ -12,9 +12,9 @@ from int8doctor.graph.constants import constant_value
 from int8doctor.graph.network import Array, Network, Node, output_axis
 from int8doctor.quant.qdq_forms import QdqGraph, is_dequantize, is_quantize
 from int8doctor.quant.residuals import float_residuals
+from int8doctor.quant.unknown import is_integer_operator
 from int8doctor.records.qdq import ProblemKind, QdqFacts, QdqProblem
 
-_INTEGER_PREFIXES = ("QLinear", "DynamicQuantize", "QGemm", "QAttention", "QOrdered", "QEmbed")
 _LEAST_OPSET = {"fp8": 19, "int4": 21, "nvfp4": 23, "mxfp8": 24}
 _FIRST_WITH_BLOCKS = 21
 _ONLY_BLOCK = {"nvfp4": 16, "mxfp8": 32}
@@ -23,10 +23,6 @@ _NARROWEST_GROUP = 4
 
 _Found = Iterator[tuple[ProblemKind, str]]
 """Kinds of problem, each with its detail."""
-
-
-def is_integer_operator(node: Node) -> bool:
-    return node.proto.op_type.startswith(_INTEGER_PREFIXES) or "Integer" in node.proto.op_type
 
 
 def is_quantized(network: Network) -> bool:
@@ -117,7 +113,7 @@ def _operand_problems(node: Node, scale: Array, format_name: str | None, graph: 
             yield "zero-point", ""
         elif zero_point.dtype == np.uint8:
             yield "uint8", ""
-        if zero_point.size != scale.size:
+        if zero_point.size != scale.size and format_name != "fp8":  # where it only names the type
             yield "zero-point-count", ""
     if node.inputs[0] in network.varying:
         if scale.size > 1:

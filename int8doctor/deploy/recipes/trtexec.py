@@ -32,6 +32,10 @@ def trtexec_script(deployment: Deployment) -> str:
             command = f"echo 'warning: some layers are not pinned; build with {POSTPROCESS}' >&2\n{command}"
         return script(*heading, "", cache_title, command, "", qdq_title, comment(_qdq_command(deployment)))
     lines = [*heading, "", qdq_title, f'{_qdq_command(deployment)} "$@"']
+    if deployment.target.dla and supports(deployment.target, "dla-qdq") is False:
+        lines.insert(
+            -1, "echo 'warning: this TensorRT builds no Q/DQ for DLA; give int8doctor fix the float model' >&2"
+        )
     if deployment.model is not None:
         lines += ["", cache_title, f"# It is second choice here: {route.reason}.", comment(_cache_command(deployment))]
     return script(*lines)
@@ -59,7 +63,7 @@ def _qdq_command(deployment: Deployment) -> str:
         types = ["--int8" if deployment.traits.is_int8 else "--fp8"]
         # The flag lets every float layer into FP16, so it is given only if those that overflow can be kept out.
         in_fp32 = [pin for pin in deployment.pins if pin.precision == "fp32"]
-        can_pin = supports(deployment.target, "layer-flags") and not any(
+        can_pin = supports(deployment.target, "layer-flags") is not False and not any(
             p.name in deployment.unnameable for p in in_fp32
         )
         if deployment.allows_fp16 and (can_pin or not in_fp32):
