@@ -26,12 +26,12 @@ def changes_since(baseline: Report, name: str, report: Report, max_accuracy_drop
     if not scores:
         notes.append("Scores were not compared: that takes --data and the same outputs in both runs.")
     failing = [
-        s for s in (after.outputs if after else ()) if s.status == "fail" or s.drops_more_than(max_accuracy_drop)
+        s for s in (after.outputs if after else ()) if s.falls_short or s.drops_more_than(max_accuracy_drop)
     ]
     unexcused = [score for score in failing if not _is_excused(score, before)]
     notes += [
-        f"The baseline excuses no error, since {score.metric} of `{score.name}` fails and it holds no such "
-        f"failure on {_FEWEST_SAMPLES} samples or more."
+        f"The baseline excuses no error, since {score.metric} of `{score.name}` falls short and it holds no such "
+        f"score on {_FEWEST_SAMPLES} samples or more."
         for score in unexcused[:1]
     ]
     return BaselineChanges(

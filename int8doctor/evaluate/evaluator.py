@@ -58,6 +58,8 @@ class Evaluator:
         """The whole candidate as one session, which gives these tensors, or else the outputs."""
         self._free(lambda key: isinstance(key, tuple))
         network = self.reference.comparable(candidate).network
+        if tensors and network.producer.keys().isdisjoint(tensors):  # onnxruntime refuses a model without nodes
+            return lambda feed: {name: feed[name] for name in tensors}
         return WholeRun(network, candidate.plan, self.provider, tensors or self.reference.outputs)
 
     def segments(self, candidate: Candidate) -> Segments:
