@@ -65,6 +65,8 @@ def _advice(comparison: Comparison, is_error: bool) -> str:
     start = "" if is_error else "give more samples to be sure; "
     if clipping > sum(suspect.impact_share for suspect in comparison.suspects) / 2:
         start += "calibration clips values that matter, so try min-max or least-squares ranges; "
+    if comparison.label != "INT8":
+        return f"{start}`int8doctor fix` keeps {comparison.label}, tries better scales, then moves the fewest layers up"
     return f"{start}`int8doctor fix` tries better ranges, then the fewest layers in FP16, and says if only QAT is left"
 
 
@@ -89,7 +91,7 @@ def _clipped_by_entropy(evidence: Evidence) -> bool:
 RULE = Rule(
     name="accuracy-loss",
     severity="error",
-    summary="INT8 outputs are too far from FP32's for their task.",
+    summary="Quantized outputs are too far from FP32's for their task.",
     needs=("comparison",),
     check=check,
     rank=45,

@@ -15,7 +15,10 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     for suspect in comparison.suspects:
         # A layer's weights are rounded to suit their largest, and outliers multiply the error of the smallest.
         entry = comparison.range_of(suspect.tensor or read.get(suspect.layer))
-        if entry and not entry.fault and (text := _describe(entry, entry.tensor in inputs)):
+        # A float format gives small values the same precision as large ones.
+        if entry is None or entry.fault or entry.format != "int8":
+            continue
+        if text := _describe(entry, entry.tensor in inputs):
             found[entry.tensor] = suspect, text
     if not found:
         return

@@ -10,7 +10,8 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     judged = [score for score in comparison.outputs if score.status != "not-judged"] if comparison else []
     suspects = {suspect.tensor for suspect in comparison.suspects} if comparison else set()
     for mask in model.masks:
-        steps = {name: (scales.range(name) or 0) / STEPS for name in mask.with_scores if model.is_rounded(name)}
+        rounded = (name for name in mask.with_scores if model.is_rounded(name) and name in scales.scales)
+        steps = {name: (scales.range(name) or 0) / STEPS for name in rounded}
         # A step of 1 changes an attention weight by a factor of e.
         coarse = [name for name, step in steps.items() if not step < RULE.thresholds["coarsest_step"]]
         tensors = coarse or [name for name in steps if name in suspects]

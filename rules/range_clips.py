@@ -36,6 +36,6 @@ RULE = Rule(
     "error when its own noise rivals that of all sound layers together, and the output suffers. The clipping "
     "that entropy calibration does on purpose is left to `accuracy-loss`.",
     why="Every value beyond the range becomes the range itself, so the strongest features become alike.",
-    remedy="Correct the range with `int8doctor fix`, which keeps the layer in INT8, or move the layers that read "
+    remedy="Correct the range with `int8doctor fix`, which keeps the layer in its format, or move the layers that read "
     "the tensor to FP16.",
 )

@@ -38,7 +38,7 @@ def test_the_answer_is_right(shared, cases, name):
     assert blamed.isdisjoint(case["innocent"])
     for metric, expected in case.get("reference", {}).items():
         if "SQNR" not in metric:
-            assert report["comparison"]["outputs"][0]["value"] == pytest.approx(expected, abs=0.04)
+            assert report["comparison"]["outputs"][0]["value"] == pytest.approx(expected, abs=0.02)
 
 
 def test_a_healthy_cache_passes_without_data(shared, cases):

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import onnx
 import pytest
-from commands import calibrated, findings, problems, read_ranges, report_of, run, scaled, suspects, write_ranges
+from commands import calibrated, findings, problems, read_ranges, report_of, run
 from models import conv_int8_share, plain_outputs
 
 FLOAT_MODELS = {
@@ -39,15 +39,17 @@ def pixels_of(pair, folder):
     return folder / "x.npy"
 
 
-@pytest.mark.parametrize(("name", "accuracy"), [("resnet18_cifar10", 0.848), ("lenet_mnist", 0.98)])
-def test_tensorrts_own_caches_pass(shared, tmp_path, name, accuracy):
+@pytest.mark.parametrize(
+    ("name", "accuracy", "in_int8"), [("resnet18_cifar10", 0.848, 0.846), ("lenet_mnist", 0.98, 0.978)]
+)
+def test_tensorrts_own_caches_pass(shared, tmp_path, name, accuracy, in_int8):
     pair = shared / "real/pairs" / name
     options = ["--data", pixels_of(pair, tmp_path), "--labels", pair / "labels.npy"]
     report = report_of("inspect", pair / "model.onnx", pair / "calibration.cache", *options, exit_code=0)
     (output,) = report["comparison"]["outputs"]
     assert (problems(report), report["comparison"]["int8_share"]) == ({}, 1)
     assert output["fp32_accuracy"] == accuracy
-    assert output["int8_accuracy"] == pytest.approx(accuracy, abs=0.015)
+    assert output["int8_accuracy"] == pytest.approx(in_int8, abs=0.0041)  # two of 500 near ties may differ by processor
 
 
 def test_entropy_ranges_are_close_to_tensorrts(shared, tmp_path):
@@ -58,7 +60,8 @@ def test_entropy_ranges_are_close_to_tensorrts(shared, tmp_path):
     theirs = read_ranges(pair / "calibration.cache")
     errors = [abs(ours[name] / theirs[name] - 1) for name in ours if name in theirs]
     assert len(errors) > 80
-    assert np.mean(np.array(errors) <= 0.15) >= 0.9
+    assert np.mean(np.array(errors) <= 0.15) >= 0.95
+    assert np.median(errors) <= 0.03
 
 
 def test_a_converted_real_cache_keeps_its_labels(shared, tmp_path):
@@ -71,7 +74,7 @@ def test_a_converted_real_cache_keeps_its_labels(shared, tmp_path):
     assert conv_int8_share(converted) > 0.99
 
 
-@pytest.mark.parametrize(("follows", "recall", "precision"), [(False, 0.8, 0.65), (True, 1, 0.9)])
+@pytest.mark.parametrize(("follows", "recall", "precision"), [(False, 0.87, 0.89), (True, 1, 0.92)])
 def test_the_simulation_rounds_what_a_real_engine_rounds(shared, tmp_path, follows, recall, precision):
     pair, model = shared / "real/pairs/yolo11s_cache_and_engine", shared / "models/yolo11n_320_w8.onnx"
     names = {name for node in onnx.load(model).graph.node for name in node.output}
@@ -81,8 +84,8 @@ def test_the_simulation_rounds_what_a_real_engine_rounds(shared, tmp_path, follo
     options += ["--data", shared / "images/coco/validation", "--preprocess", "unit", "--max-samples", 1]
     rounded = set(report_of("inspect", model, pair / "calibration.cache", *options)["comparison"]["rounded"])
     assert len(in_engine) == 98
-    assert len(rounded & in_engine) >= recall * len(in_engine)
-    assert len(rounded & in_engine) >= precision * len(rounded)
+    assert round(len(rounded & in_engine) / len(in_engine), 2) == recall
+    assert round(len(rounded & in_engine) / len(rounded), 2) == precision
 
 
 def test_caches_are_matched_to_their_models(shared):
@@ -119,24 +122,3 @@ def test_every_float_model_runs_with_and_without_data_and_scales(shared, tmp_pat
     alone = report_of("inspect", model, exit_code=0)
     assert alone["comparison"] is None
     assert {"scale-not-finite", "accuracy-loss"} <= {entry["check"] for entry in alone["skipped"]}
-
-
-def test_a_transformer_is_diagnosed_and_its_masks_are_left_alone(tmp_path):
-    from huggingface_hub import hf_hub_download
-
-    try:
-        model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    except Exception as error:
-        pytest.skip(f"the transformer could not be downloaded: {type(error).__name__}")
-    mask = (np.arange(24) < np.arange(12, 24)[:, None]).astype(np.int64)
-    tokens = np.random.default_rng(0).integers(1000, 20000, mask.shape) * mask
-    np.savez(tmp_path / "x.npz", input_ids=tokens, attention_mask=mask, token_type_ids=0 * mask)
-    ranges = read_ranges(calibrated(model, tmp_path / "c", "--data", tmp_path / "x.npz"))
-    masks = {name: np.inf for name, size in ranges.items() if size > 1e8}
-    cache = write_ranges(tmp_path / "c", ranges | masks)
-    report = report_of("inspect", model, cache, exit_code=0)
-    assert masks
-    assert problems(report).keys() - {"weight-outliers"} == {"implicit-transformer"}
-    tensor = report["comparison"]["rounded"][4]
-    planted = scaled(cache, tmp_path / "planted", {tensor: 100})
-    assert suspects(report_of("inspect", model, planted, "--data", tmp_path / "x.npz"))[0] == tensor

@@ -114,7 +114,13 @@ def _diagnose(
     from int8doctor.api.suggestions import Invocation, suggest
 
     suggestions = suggest(evaluator, measurement, Invocation(model, scales, settings, evidence.target))
-    return structs.replace(report, suggestions=suggestions)
+    report = structs.replace(report, suggestions=suggestions)
+    if not (settings.pictures and report.comparison):
+        return report
+    from int8doctor.diagnose.pictures import draw_samples
+
+    candidate, worst = evaluator.reference.model.candidate, report.comparison.worst_samples
+    return structs.replace(report, pictures=draw_samples(evaluator, candidate, worst, declared_preprocessing(settings)))
 
 
 def _check_options(settings: Settings) -> None:
@@ -258,4 +264,5 @@ def _summary(evidence: Evidence) -> ScaleSummary:
         input=evidence.scales_input,
         input_range=size,
         implied_preprocessing=implied.description if implied else None,
+        formats=evidence.model.formats if evidence.model else {},
     )

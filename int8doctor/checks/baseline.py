@@ -25,9 +25,7 @@ def changes_since(baseline: Report, name: str, report: Report, max_accuracy_drop
             notes.append("The baseline was measured on other samples.")
     if not scores:
         notes.append("Scores were not compared: that takes --data and the same outputs in both runs.")
-    failing = [
-        s for s in (after.outputs if after else ()) if s.falls_short or s.drops_more_than(max_accuracy_drop)
-    ]
+    failing = [s for s in (after.outputs if after else ()) if s.falls_short or s.drops_more_than(max_accuracy_drop)]
     unexcused = [score for score in failing if not _is_excused(score, before)]
     notes += [
         f"The baseline excuses no error, since {score.metric} of `{score.name}` falls short and it holds no such "

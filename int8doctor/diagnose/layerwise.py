@@ -23,6 +23,7 @@ from int8doctor.evaluate.reference import spread
 from int8doctor.graph.fusion import FusedLayer
 from int8doctor.graph.network import Array
 from int8doctor.metrics.noise import decibels, sqnr_db
+from int8doctor.quant.formats import INT8
 from int8doctor.quant.plan import Plan, Quantizer
 from int8doctor.records.comparison import Cause, Histogram, Layer, Outliers, SampleSet, Suspect, TensorRange
 from int8doctor.records.scales import reported, usable
@@ -176,6 +177,7 @@ class _Study:
 
     def row(self, layer: FusedLayer) -> Layer:
         total, measured = total_errors(layer, self.errors), layer in self.impacts
+        format = self.plan.formats.get(layer.head.id) if layer.nodes else self.own[layer].formats_used[0]
 
         def ratio(noise: float) -> float | None:
             return sqnr_db(total.signal, noise) if noise else None
@@ -186,7 +188,8 @@ class _Study:
             ops=tuple(node.op for node in layer.nodes) or ("Input",),
             inputs=layer.inputs,
             outputs=layer.outputs,
-            precision="int8" if not layer.nodes or layer.head.id in self.plan.int8 else "float",
+            precision="int8" if format is INT8 else "float",
+            format=format.name if format else None,
             macs=layer.work,
             local_sqnr_db=sqnr_db(total.signal, total.local) if is_quantized(self.plan, layer) else None,
             clipping_sqnr_db=ratio(total.clipping),
@@ -201,14 +204,18 @@ class _Study:
     def tensor_range(
         self, name: str, histogram: Histogram | None = None, outliers: Outliers | None = None
     ) -> TensorRange:
+        quantizer = self.plan.by_tensor[name][0].quantizer
         return TensorRange(
             tensor=name,
-            range=reported(self.plan.by_tensor[name][0].quantizer.range),
+            range=reported(quantizer.range),
             peak=reported(self.peaks[name]),
             clipped_share=round(self.errors[name].clipped_share, 6),
             fault=self.faults.get(name),
             histogram=histogram,
             outliers=outliers,
+            format=quantizer.format.name,
+            underflows_below=None if quantizer.format.is_integer else reported(quantizer.finest),
+            underflowed_share=round(self.errors[name].underflowed_share, 6),
         )
 
     def notes(self) -> tuple[str, ...]:
@@ -228,9 +235,16 @@ class _Study:
 def _describe_range(cause: Cause, quantizer: Quantizer, peak: float, errors: Errors) -> str:
     if cause == "invalid-scale":
         return f"the scale is {number(quantizer.scale)}, so every value is lost"
+    format = quantizer.format
+    precision = f"{format.label} keeps {counted(format.significant_bits, 'significant bit')}"
+    if not quantizer.has_range:
+        return f"values reach {number(peak)}, under scales that are computed at run time, and {precision}"
     sizes = f"range {number(quantizer.range)}, values reach {number(peak)}"
     if cause in ("range-clips", "clipping"):
         return f"{sizes}, so {percent(errors.clipped_share)} of the non-zero values are clipped"
+    if not format.is_integer:
+        lost = f"{percent(errors.underflowed_share)} of the non-zero values underflow {format.label}"
+        return f"{sizes}, so {lost}" if cause == "range-too-wide" else f"{sizes}; {precision}, and {lost}"
     if cause == "range-too-wide":
         return f"{sizes}, so values span {round(peak / quantizer.scale)} of the {quantizer.steps} steps"
     typical = math.sqrt(errors.signal / max(errors.nonzero, 1)) / quantizer.scale

@@ -14,6 +14,7 @@ from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.evaluate.reference import Reference, spread
 from int8doctor.metrics.scorer import Tally
 from int8doctor.quant.candidate import Candidate
+from int8doctor.quant.formats import INT8
 from int8doctor.quant.loaded import LoadedModel
 from int8doctor.records.comparison import RANGE_FAULTS, Comparison, OutputScore, SampleSet
 from int8doctor.records.rule import Observations
@@ -34,6 +35,10 @@ class Correction:
     """Behind a wrong input range, or among many wrong ones, even those that escaped notice are set."""
     candidate: Candidate
     scores: tuple[OutputScore, ...] | None
+
+    @property
+    def still_fails(self) -> bool:
+        return any(score.status == "fail" for score in self.scores or ())
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ def measure(evaluator: Evaluator, range_fault: RangeFault) -> Measurement:
         first_divergent=layerwise.first_divergent,
         suspects=layerwise.suspects,
         layers=layerwise.layers,
-        ranges=layerwise.ranges,
+        ranges=tuple(r for r in layerwise.ranges if model.plan.by_tensor[r.tensor][0].quantizer.has_range),
         int8_share=model.candidate.int8_share,
         notes=(
             *model.notes,
@@ -78,10 +83,12 @@ def measure(evaluator: Evaluator, range_fault: RangeFault) -> Measurement:
             *left_out_notes(evaluator.reference),
             *_stand_in_notes(evaluator.reference),
         ),
-        formats={name: round(share, 6) for name, share in model.plan.format_shares(model.layout.layers).items()},
+        formats=model.formats,
         worst_samples=evaluator.scorer.worst_samples(tallies) if evaluator.scorer.judged else (),
     )
-    if samples.kind == "user":
+    comparison = _under_reference_names(comparison, evaluator)
+    # Only INT8's ranges come from a calibration that could be unstable.
+    if samples.kind == "user" and INT8 in model.plan.formats_used:
         by_subset, by_batching = range_spreads(evaluator, observations.peaks)
         observations = structs.replace(observations, by_subset=by_subset, by_batching=by_batching)
     # An accuracy such as mAP moves by a point or two between small sets of samples.
@@ -92,6 +99,26 @@ def measure(evaluator: Evaluator, range_fault: RangeFault) -> Measurement:
     trials = {index: tallies[index] for index in spread(len(samples), count)}
     return Measurement(
         observations, comparison, "", trials, _correct(evaluator, comparison, observations, list(trials))
+    )
+
+
+def _under_reference_names(comparison: Comparison, evaluator: Evaluator) -> Comparison:
+    """ModelOpt's exporter renames outputs, and one reference should give one set of names, whatever the format.
+
+    An output keeps its own name where an option uses it, and in an INT8 model, whose baselines hold it.
+    """
+    model, asked = evaluator.reference.model, evaluator.scoring
+    own = model.layout.network.outputs
+    if model.reference is None or set(model.plan.formats_used) <= {INT8} or set(own) & set(model.reference.outputs):
+        return comparison
+    pairs = zip(own, model.reference.outputs, strict=False)
+    names = {name: other for name, other in pairs if name not in {*asked.tasks, *asked.min_scores}}
+    notes = (f"`{other}` is the reference's name for the output `{name}`." for name, other in names.items())
+    return structs.replace(
+        comparison,
+        outputs=tuple(structs.replace(s, name=names.get(s.name, s.name)) for s in comparison.outputs),
+        worst_samples=tuple(structs.replace(s, output=names.get(s.output, s.output)) for s in comparison.worst_samples),
+        notes=(*comparison.notes, *notes),
     )
 
 
@@ -109,6 +136,8 @@ def _observe(evaluator: Evaluator, tallies: Sequence[Tally] = ()) -> Observation
 
 
 def _why_not_compared(model: LoadedModel) -> str:
+    if model.quantized and model.plan.weights:
+        return "the model holds only its rounded weights; give the float model with --reference"
     if model.quantized:
         return "integer operators cannot be simulated; give --reference"
     return "the scales put no layer in INT8" if model.table else "there are no scales to simulate"
@@ -123,11 +152,20 @@ def _correct(evaluator: Evaluator, comparison: Comparison, seen: Observations, b
     faulty = tuple(s.tensor for s in comparison.suspects if s.tensor and s.cause in RANGE_FAULTS)
     if not faulty:
         return None
-    is_total = len(faulty) > MOST_MENDED_ALONE or model.main_input in faulty
-    candidate = at_peaks(model.candidate, comparison.rounded if is_total else faulty, seen.peaks)
-    scorer = evaluator.scorer
-    scores = scorer.scores(evaluator.evaluate(candidate, batches, "Correcting ranges")) if scorer.judged else None
-    return Correction(faulty, is_total, candidate, scores)
+
+    def corrected(is_total: bool) -> Correction:
+        candidate, scorer = (
+            at_peaks(model.candidate, comparison.rounded if is_total else faulty, seen.peaks),
+            evaluator.scorer,
+        )
+        scores = scorer.scores(evaluator.evaluate(candidate, batches, "Correcting ranges")) if scorer.judged else None
+        return Correction(faulty, is_total, candidate, scores)
+
+    first = corrected(len(faulty) > MOST_MENDED_ALONE or model.main_input in faulty)
+    others_are_off = any(entry.fault and entry.tensor not in faulty for entry in comparison.ranges)
+    if first.is_total or not (first.still_fails and others_are_off):
+        return first
+    return total if not (total := corrected(True)).still_fails else first
 
 
 def _stand_in_notes(reference: Reference) -> list[str]:

@@ -73,6 +73,7 @@ class Errors:
     cumulative: float = 0.0
     nonzero: int = 0
     clipped: int = 0
+    underflowed: int = 0
 
     def __add__(self, other: "Errors") -> "Errors":
         return Errors(**{name: value + getattr(other, name) for name, value in vars(self).items()})
@@ -84,6 +85,10 @@ class Errors:
     @property
     def clipped_share(self) -> float:
         return self.clipped / self.nonzero if self.nonzero else 0.0
+
+    @property
+    def underflowed_share(self) -> float:
+        return self.underflowed / self.nonzero if self.nonzero else 0.0
 
 
 def measure_errors(evaluator: Evaluator, candidate: Candidate, indices: Sequence[int]) -> dict[str, Errors]:
@@ -124,14 +129,15 @@ def _local_errors(exact: Array, computed: Array, quantizer: Quantizer | None) ->
     errors.local = errors.weights
     if quantizer:
         rounded = quantizer.round(computed)
-        # Within half a step of the range a value is merely rounded.
-        low, high = (quantizer.low - 0.5) * quantizer.step, (quantizer.high + 0.5) * quantizer.step
-        beyond = computed[(computed > high) | (computed < low)]
+        is_beyond = quantizer.clipped(computed)
+        beyond = computed[is_beyond]
         quantization = noise(computed, rounded)
-        errors.clipping = noise(beyond, quantizer.round(beyond))
+        errors.clipping = noise(beyond, rounded[is_beyond])
         errors.rounding = max(quantization - errors.clipping, 0.0)
         errors.local = quantization if computed is exact else noise(exact, rounded)
         errors.clipped, errors.nonzero = beyond.size, int(np.count_nonzero(computed != 0))
+        if not quantizer.format.is_integer:
+            errors.underflowed = int(np.count_nonzero(quantizer.underflowed(computed)))
     errors.cumulative = errors.local  # stands for the tensors that nothing upstream disturbs
     return errors
 

@@ -26,18 +26,40 @@ def watching_run(layout: Layout, outputs: Sequence[str], provider: str) -> Run:
 
 def external_run(external: Network, ours: Network, outputs: Sequence[str], provider: str) -> Run:
     """The model of --reference, fed and read under our names."""
-    theirs, _ = upstream_of_plugins(external, can_run)
-    inputs = _paired([spec.name for spec in theirs.inputs], [spec.name for spec in ours.inputs], "inputs")
-    sources = _paired(outputs, theirs.outputs, "outputs")
+    inputs = _paired([spec.name for spec in external.inputs], [spec.name for spec in ours.inputs], "inputs")
+    sources = _counterparts(outputs, ours, external)
+    theirs = replace(external, outputs=tuple(sources.values())).pruned()
+    if not all(map(can_run, theirs.nodes)):
+        raise InputError("the reference has plugin nodes where the model has none; give the model that was quantized")
     specs = {spec.name: spec for spec in ours.inputs}
     resized = tuple(structs.replace(specs[source], name=name) for name, source in inputs.items())
-    run = WholeRun(replace(theirs, inputs=resized), Plan(), provider)
+    run = WholeRun(replace(theirs, inputs=resized), Plan(), provider) if sources else None
+    # Where the reference has no tensor for one that goes into a plugin, the model without its Q/DQ stands in.
+    unmatched = [name for name in outputs if name not in sources]
+    own_run = WholeRun(ours, Plan(), provider, unmatched) if unmatched else None
 
     def renamed(feed: Tensors) -> dict[str, Array]:
-        results = run({name: feed[source] for name, source in inputs.items()})
-        return {name: results[source] for name, source in sources.items()}
+        results = run({name: feed[source] for name, source in inputs.items()}) if run else {}
+        return {name: results[source] for name, source in sources.items()} | (own_run(feed) if own_run else {})
 
     return renamed
+
+
+def _counterparts(outputs: Sequence[str], ours: Network, external: Network) -> dict[str, str]:
+    """The reference's tensor for each one that is compared: an output, or else where the model was cut."""
+    declared = [value.name for value in ours.shell.graph.output]
+    theirs, _ = upstream_of_plugins(external, can_run)
+    if set(outputs) <= theirs.producer.keys() and (set(outputs) - set(declared) or set(outputs) <= set(theirs.outputs)):
+        return {name: name for name in outputs}
+    ends = _paired(list(dict.fromkeys(declared)), external.outputs, "outputs")
+    cuts = [name for name in outputs if name not in ends]
+    their_cuts = [name for name in theirs.outputs if name not in external.outputs]
+    by_node = {node.proto.name: node.id for node in external.nodes if node.proto.name}
+    # Exporters number their nodes and tensors, so a name tells less than a place before the same plugins does.
+    found = {name: by_node[node] for name in cuts if (node := ours.producer[name].proto.name) in by_node}
+    found |= {name: name for name in cuts if name in external.producer}
+    found |= zip(cuts, their_cuts, strict=True) if len(cuts) == len(their_cuts) else ()
+    return found | {name: ends[name] for name in outputs if name in ends}
 
 
 def _is_rectified_map(layer: FusedLayer, network: Network) -> bool:

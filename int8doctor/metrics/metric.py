@@ -42,7 +42,7 @@ class Reading:
 
     @property
     def value(self) -> float | None:
-        return self.numerator / self.denominator if self.denominator else None
+        return float(self.numerator / self.denominator) if self.denominator else None
 
 
 class Metric(ABC):

@@ -13,7 +13,7 @@ from int8doctor.metrics.context import TaskContext
 from int8doctor.metrics.labelled import following_labels
 from int8doctor.metrics.metric import Metric, Pair, Reading
 from int8doctor.metrics.noise import relative
-from int8doctor.metrics.padding import unpadded
+from int8doctor.metrics.padding import is_by_token, real_tokens, unpadded
 from int8doctor.metrics.status import with_status
 from int8doctor.metrics.variation import Variation, variation_kept
 from int8doctor.records.comparison import OtherReading, OutputScore, WorstSample
@@ -145,6 +145,8 @@ class Scorer:
 def _sketch_positions(metric: Metric, context: TaskContext) -> tuple[tuple[int, ...], Array] | None:
     """The output's shape and the values to watch, where its score might not show that it has gone dead."""
     samples = context.values(metric.output)
+    if is_by_token(samples[0], real_tokens(context.inputs)):  # a fixed position is padding in some samples
+        return None
     variation = Variation.of(metric.values({metric.output: values}) for values in samples[:_SKETCH_PILOTS])
     if variation is None or not (variation.share < 0.5 or metric.guessed or metric.is_blind):
         return None

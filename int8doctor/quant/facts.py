@@ -128,7 +128,7 @@ def quantizer_nodes(quantized: Network) -> dict[str, tuple[str, ...]]:
     """By activation, the Q nodes that read it and the DQ nodes behind them."""
     found: dict[str, tuple[str, ...]] = {}
     for node in quantized.nodes:
-        if "Quantize" in node.op and node.inputs[0] in quantized.varying:
+        if "Quantize" in node.op and node.inputs and node.inputs[0] in quantized.varying:
             pair = (quantized.layer_names[member] for member in (node, *quantized.consumers[node.id]))
             found[node.inputs[0]] = (*found.get(node.inputs[0], ()), *pair)
     return found

@@ -16,16 +16,18 @@ from int8doctor.quant import facts
 from int8doctor.quant.candidate import Candidate
 from int8doctor.quant.engine_plan import follow_engine
 from int8doctor.quant.lift import lift, table_of
-from int8doctor.quant.lift_weights import with_float_weights
+from int8doctor.quant.lift_weights import rounded_already, with_float_weights
 from int8doctor.quant.placement import place
 from int8doctor.quant.plan import Plan
-from int8doctor.quant.qdq_problems import is_quantized, qdq_facts
+from int8doctor.quant.qdq_problems import qdq_facts
+from int8doctor.quant.unknown import is_quantized
 from int8doctor.records.device import Engine
 from int8doctor.records.model import ModelFacts
 from int8doctor.records.qdq import QdqFacts, QdqProblem
 from int8doctor.records.samples import InputSpec
 from int8doctor.records.scales import ScaleTable
 from int8doctor.scales import is_helper_name
+from int8doctor.wording import counted
 
 _MOST_FOREIGN = 0.15
 _FEW_NAMES = 2
@@ -44,6 +46,8 @@ class LoadedModel:
     quantizer_nodes: dict[str, tuple[str, ...]] = field(default_factory=dict)
     in_float: frozenset[FusedLayer] = frozenset()
     """The layers that the user keeps in float. `plan` already leaves them out."""
+    is_its_own_reference: bool = False
+    """Nothing is left to round: a run of it would score perfectly, whatever its weights have lost."""
 
     def keeping_float(self, layers: frozenset[FusedLayer]) -> "LoadedModel":
         layers |= self.in_float
@@ -60,12 +64,18 @@ class LoadedModel:
         return Candidate(self.layout, self.plan)
 
     @property
+    def formats(self) -> dict[str, float]:
+        return {name: round(share, 6) for name, share in self.plan.format_shares(self.layout.layers).items()}
+
+    @property
     def qdq_problems(self) -> tuple[QdqProblem, ...]:
         return self.qdq.problems if self.qdq else ()
 
     @property
     def is_simulated(self) -> bool:
         """Whether there is a quantized run to compare with the float one."""
+        if self.is_its_own_reference:
+            return False
         return bool(self.plan.roundings or self.plan.weights or self.reference or (self.in_float and self.table))
 
     @property
@@ -120,6 +130,7 @@ class LoadedModel:
             non_finite_constants=facts.constant_facts(network),
             quantizer_nodes=self.quantizer_nodes,
             qdq=self.qdq,
+            formats=self.formats,
         )
 
 
@@ -156,7 +167,8 @@ def _with_own_scales(quantized: Network, path: Path, reference_path: Path | None
         if is_quantized(reference):
             raise InputError(f"the reference {reference_path.name} is quantized too; give the float model")
         network = with_float_weights(network, plan, reference)
-    table = table_of(plan) if plan.roundings else None
+    lost = rounded_already(network, plan)
+    table = table_of(plan) if plan.formats_used else None
     return LoadedModel(
         lay_out(network, plan.by_tensor),
         plan,
@@ -164,5 +176,14 @@ def _with_own_scales(quantized: Network, path: Path, reference_path: Path | None
         True,
         qdq_facts(quantized, path),
         reference,
+        notes=(_lost_weights_note(len(lost), reference is not None),) if lost else (),
         quantizer_nodes=facts.quantizer_nodes(quantized),
+        is_its_own_reference=not (plan.roundings or reference) and len(lost) == len(plan.weights),
     )
+
+
+def _lost_weights_note(layers: int, has_reference: bool) -> str:
+    start = f"The model holds only the rounded weights of {counted(layers, 'layer')}"
+    if has_reference:
+        return f"{start}, and the reference has none like them, so their error is in the scores but not in the ranking."
+    return f"{start}, so the loss from rounding them is in no figure here; --reference brings it in."

@@ -1,5 +1,6 @@
-"""FP32 against INT8. Figures in dB are signal-to-noise ratios, so lower is worse."""
+"""FP32 against the quantized model. Figures in dB are signal-to-noise ratios, so lower is worse."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -16,6 +17,11 @@ RANGE_FAULTS = ("range-too-wide", "range-clips", "invalid-scale")
 
 DB_LIMIT = 120.0
 """Ratios are held within plus and minus this, so exact and ruined values are both plain numbers."""
+
+
+def quantized_shares(formats: Mapping[str, float], int8_share: float) -> dict[str, float]:
+    """By the format's name in capitals. Older reports hold only INT8's."""
+    return {name.upper(): share for name, share in formats.items() if name != "float"} or {"INT8": int8_share}
 
 
 class SampleSet(Struct, frozen=True):
@@ -161,6 +167,11 @@ class TensorRange(Struct, frozen=True, kw_only=True):
     histogram: Histogram | None = None
     """Given for suspects, as `outliers` is."""
     outliers: Outliers | None = None
+    format: FormatName = "int8"
+    underflows_below: float | None = None
+    """In a float format, the size under which values lose precision."""
+    underflowed_share: float = 0.0
+    """Of the non-zero values."""
 
 
 class Layer(Struct, frozen=True, kw_only=True):
@@ -184,6 +195,12 @@ class Layer(Struct, frozen=True, kw_only=True):
     impact_share: float | None = None
     """Of the output noise of all layers."""
     impact_samples: int = 0
+    format: FormatName | None = None
+    """None for float. `precision` tells only whether it is INT8."""
+
+    @property
+    def runs_in(self) -> str:
+        return self.format.upper() if self.format else "INT8" if self.precision == "int8" else "float"
 
 
 class Suspect(Struct, frozen=True, kw_only=True):
@@ -214,6 +231,15 @@ class Comparison(Struct, frozen=True, kw_only=True):
     worst_samples: tuple[WorstSample, ...] = ()
     formats: dict[str, float] = {}
     """The share of the work in each number format, and in "float"."""
+
+    @property
+    def quantized_shares(self) -> dict[str, float]:
+        return quantized_shares(self.formats, self.int8_share)
+
+    @property
+    def label(self) -> str:
+        """The formats by name, for prose."""
+        return " and ".join(self.quantized_shares)
 
     def range_of(self, tensor: str | None) -> TensorRange | None:
         return next((entry for entry in self.ranges if entry.tensor == tensor), None)

@@ -82,6 +82,8 @@ class ModelFacts(Struct, frozen=True, kw_only=True):
     quantizer_nodes: dict[str, tuple[str, ...]] = {}
     """By tensor, the Q and DQ nodes that round it."""
     qdq: QdqFacts | None = None
+    formats: dict[str, float] = {}
+    """The share of the work in each number format, and in "float"."""
 
     def is_rounded(self, tensor: str) -> bool:
         return tensor in self.tensors and self.tensors[tensor].rounded

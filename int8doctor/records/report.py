@@ -2,11 +2,12 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from int8doctor.records.comparison import Comparison, OutputScore
 from int8doctor.records.compiled import Compiled
 from int8doctor.records.device import DeviceRun
+from int8doctor.records.pictures import Picture
 from int8doctor.records.timing import Timing
 
 SCHEMA_VERSION = 1
@@ -65,6 +66,8 @@ class ScaleSummary(Struct, frozen=True, kw_only=True):
     input: str | None = None
     input_range: float | None = None
     implied_preprocessing: str | None = None
+    formats: dict[str, float] = {}
+    """Of a model: the share of its work in each number format, and in "float"."""
 
 
 class Gain(Struct, frozen=True):
@@ -130,3 +133,5 @@ class Report(Struct, frozen=True, kw_only=True):
     sizes: tuple[SizeResult, ...] = ()
     """The rest of the report is for the worst of them."""
     provenance: Provenance = Provenance()
+    pictures: tuple[Picture, ...] | UnsetType = UNSET
+    """With --pictures, for the HTML report alone. JSON never holds them."""

@@ -11,7 +11,7 @@ _EVIDENCE = {
     "model": "the model",
     "preprocessing": "a declared preprocessing",
     "observations": "a run of the float model",
-    "comparison": "the comparison of FP32 with INT8",
+    "comparison": "the comparison of FP32 with the quantized model",
     "target": "a target (`--gpu`, `--trt-version`)",
     "log": "a build log (`--log`)",
     "engine": "the engine's layers (`--layer-info`)",

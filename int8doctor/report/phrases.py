@@ -1,7 +1,7 @@
 """The words and figures that every format shares."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from int8doctor.records.comparison import DB_LIMIT, RANGE_FAULTS, Cause, SampleSet, Source, Suspect
 from int8doctor.records.report import Finding, Provenance
@@ -121,3 +121,9 @@ def factor_cell(new: float | None, old: float | None) -> Cell:
     if not (new and old and new > 0 and old > 0):
         return Cell(ABSENT)
     return Cell(factor(new / old), value=new / old)
+
+
+def work(shares: Mapping[str, float]) -> str:
+    """'80% of the work in NVFP4, 12% in FP8'."""
+    (first, share), *others = shares.items()
+    return f"{percent(share)} of the work in {first}" + "".join(f", {percent(s)} in {name}" for name, s in others)

@@ -21,7 +21,7 @@ def spans(prose: str) -> list[tuple[str, bool]]:
 
 def capitalized(text: str) -> str:
     # Names of programs keep their case at the start of a sentence.
-    return text if text.startswith(("trtexec", "int8doctor", "onnx")) else text[:1].upper() + text[1:]
+    return text if text.startswith(("trtexec", "int8doctor", "onnx", "mAP", "mIoU")) else text[:1].upper() + text[1:]
 
 
 def sentence(text: str) -> str:

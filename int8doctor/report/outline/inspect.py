@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
-from int8doctor.records.comparison import Comparison, Layer
+from int8doctor.records.comparison import Comparison, Layer, quantized_shares
 from int8doctor.records.device import DeviceRun
 from int8doctor.records.report import BaselineChanges, Report, ScaleSummary, SizeResult, Suggestion
 from int8doctor.report import phrases, score_tables
+from int8doctor.report.number_format import format_name
 from int8doctor.report.outline.blocks import (
     Block,
     Cell,
@@ -71,7 +72,7 @@ def _outcome(report: Report) -> str:
         return "; ".join(report.verdict_reasons)
     if all(map(phrases.is_minor, report.findings)):
         other = "other " if any(finding.ignored for finding in report.findings) else ""
-        limit = "" if report.comparison else "; INT8 was not compared with FP32"
+        limit = "" if report.comparison else f"; {format_name(report.scales.formats)} was not compared with FP32"
         return f"no {other}errors or warnings in the {counted(len(report.checked), 'check')} that ran{limit}"
     return f"{phrases.tally(report.findings)}, which this gate lets through"
 
@@ -118,13 +119,13 @@ def _outputs(comparison: Comparison) -> Section:
             "faults show. Give real inputs with `--data`."
         )
         blocks.append(Paragraph(warning, "warning"))
-    elif comparison.source == "simulated" and comparison.int8_share < 0.5:
-        share = percent(comparison.int8_share)
-        blocks.append(Paragraph(f"These scores say little about INT8: {share} of the work runs in it.", "warning"))
+    elif comparison.source == "simulated" and (share := sum(comparison.quantized_shares.values())) < 0.5:
+        warning = f"These scores say little about {comparison.label}: {percent(share)} of the work runs in it."
+        blocks.append(Paragraph(warning, "warning"))
     blocks += score_remarks(comparison.outputs, comparison.worst_samples)
     blocks += remarks([f"Samples: {comparison.samples.description}."] if comparison.samples.description else [])
     basis = phrases.basis(comparison.source, comparison.samples)
-    return Section("outputs", "INT8 against FP32", tuple(blocks), basis)
+    return Section("outputs", f"{comparison.label} against FP32", tuple(blocks), basis)
 
 
 def _simulation_basis(comparison: Comparison) -> str:
@@ -156,7 +157,7 @@ def _layers(comparison: Comparison) -> Section | None:
             decibel_cell(layer.cumulative_sqnr_db),
             Cell(phrases.CAUSES[suspect.cause] if suspect else "", tone),
             Cell(str(position), "quiet", position),
-            Cell("INT8" if layer.precision == "int8" else "float", "quiet"),
+            Cell(layer.runs_in, "quiet"),
             Cell(" ".join(dict.fromkeys(layer.ops)), "quiet"),
         )
 
@@ -174,7 +175,7 @@ def _layers(comparison: Comparison) -> Section | None:
     ranked = sorted(enumerate(comparison.layers, 1), key=lambda pair: -(pair[1].impact_share or 0))
     key = (
         "Noise is the layer's share of the noise at the output. Impact is the output with only this layer "
-        "in INT8, local is the layer's own error, and cumulative includes all before it. "
+        f"in {comparison.label}, local is the layer's own error, and cumulative includes all before it. "
         "Higher dB is cleaner."
     )
     blocks: tuple[Block, ...] = (
@@ -206,7 +207,9 @@ def _ranges(comparison: Comparison) -> Section:
         )
         for entry in sorted(comparison.ranges, key=lambda r: (r.tensor not in suspects, r.fault is None))
     )
-    key = "A range far above the peak wastes INT8 steps, and one far below it clips values."
+    is_int8 = all(entry.format == "int8" for entry in comparison.ranges)
+    effect = "wastes INT8 steps" if is_int8 else "does no harm in a float format until values underflow"
+    key = f"A range far above the peak {effect}, and one far below it clips values."
     blocks: tuple[Block, ...] = (Table(columns, rows), *remarks([key])) if rows else ()
     return Section("ranges", "Calibrated and observed ranges", blocks, _simulation_basis(comparison), detail=True)
 
@@ -297,13 +300,16 @@ def _scales(scales: ScaleSummary, comparison: Comparison | None) -> Iterator[Par
     header = f" (`{scales.header}`)" if scales.header else ""
     origin = _FORMATS.get(scales.format, scales.format)
     text = f"{counted(scales.count, 'entry', 'entries')} from {origin}{header}."
+    if scales.formats.keys() - {"int8", "float"}:
+        work = phrases.work(quantized_shares(scales.formats, 0))
+        text = f"From {origin}." if comparison else f"{capitalized(origin)} put {work}."
     if scales.input is not None and scales.input_range is not None:
         implied = f", which implies {scales.implied_preprocessing}" if scales.implied_preprocessing else ""
         text += f" The input `{scales.input}` has range {number(scales.input_range)}{implied}."
     if comparison:
         text += (
             f" The simulation rounds {counted(len(comparison.rounded), 'tensor')} and runs "
-            f"{percent(comparison.int8_share)} of the work in INT8."
+            f"{phrases.work(comparison.quantized_shares)}."
         )
     yield Paragraph(text)
 
