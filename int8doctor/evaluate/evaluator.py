@@ -9,12 +9,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from int8doctor.backends.segments import Segments
+from int8doctor.backends.slices import Slices
 from int8doctor.backends.whole import WholeRun
 from int8doctor.backends.workers import in_parallel
 from int8doctor.data.samples import Batch, Samples
 from int8doctor.evaluate.float_runs import Run, external_run, watching_run
 from int8doctor.evaluate.reference import NothingToRun, Reference, size_of, spread
 from int8doctor.graph.hazards import hiding_places
+from int8doctor.graph.layout import Layout
 from int8doctor.graph.network import Array
 from int8doctor.metrics.context import Scoring, TaskContext
 from int8doctor.metrics.noise import peak, relative
@@ -67,6 +69,11 @@ class Evaluator:
         key = "segments", candidate.layout
         self._free(lambda other: other != key)
         return self._session(key, lambda: Segments(self.reference.comparable(candidate), self.provider))
+
+    def slices(self, layout: Layout, tensors: Sequence[str]) -> Slices:
+        """For more FP32 tensors than should be held at once."""
+        self._free(lambda key: True)
+        return Slices(layout, tensors, self.provider)
 
     def _session(self, key: Hashable, make: Callable[[], Result]) -> Result:
         with self._lock:
