@@ -87,6 +87,13 @@ def _dla(target: Target, scales: ScaleTable | None, model: ModelFacts | None) ->
             notes=["on TensorRT 8, DLA takes only implicit quantization"],
         )
         return
+    if model and model.quantized and supports(target, "dla-qdq") is None:
+        yield RULE.finding(
+            "before TensorRT 11.4, DLA may not take a Q/DQ model",
+            "look in the build log for layers that fell back to the GPU, or build the float model with a cache",
+            severity="note",
+            notes=["NVIDIA's ModelOpt says that 10.7 and earlier need the scales translated into a cache"],
+        )
     if scales and scales.format == "tensorrt-cache" and scales.algorithm != TRTEXEC_ALGORITHM:
         yield RULE.finding(
             f"DLA needs an `{TRTEXEC_ALGORITHM}` cache, and this one is headed `{scales.header}`",

@@ -128,13 +128,18 @@ QDQ, DLA = "--onnx=model.qdq.onnx", "--useDLACore=0 --allowGPUFallback"
         ((8, 6, 1), False, {"clashing": {"a_1"}}, f"{CACHE} {PINS}"),
         (None, False, {"formats": ("fp8",)}, f"{QDQ} --stronglyTyped"),
         ((8, 6, 1), True, {"transformer": True}, f"{CACHE} {PINS} {DLA}"),
-        ((10, 7, 0), True, {"transformer": True}, f"{QDQ} --int8 --fp16 {DLA}"),
+        ((10, 7, 0), True, {"transformer": True}, f"{CACHE} {PINS} {DLA}"),
         ((11, 4, 1), True, {}, f"{QDQ} --stronglyTyped {DLA}"),
     ],
 )
 def test_the_one_command(version, dla, traits, expected):
     deployment = Deployment(PINNED, "m.onnx", Target(trt_version=version, dla=dla), Traits(**traits))
     assert build_command(deployment) == f"trtexec {expected} --saveEngine=model.engine"
+
+
+def test_a_qdq_model_keeps_dla():
+    command = build_command(Deployment(PINNED, None, Target(trt_version=(10, 7, 0), dla=True)))
+    assert command == f"trtexec {QDQ} --int8 --fp16 {DLA} --saveEngine=model.engine"
 
 
 def test_shapes_reach_every_recipe():

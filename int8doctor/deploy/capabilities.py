@@ -32,7 +32,7 @@ FEATURES = {
     "deconvolution-axis-0": Releases(until=(8, 6)),
     "narrow-deconvolution-groups": Releases((10, 9), absent_before=(8, 5)),
     "unnamed-helper-layers": Releases(until=(9,)),
-    "dla-qdq": Releases((10,), absent_before=(9,)),
+    "dla-qdq": Releases((11, 4), absent_before=(9,)),
     "dla-asymmetric": Releases((10, 11)),
 }
 WITHOUT_DLA = Releases((11,), (11, 4, 1))

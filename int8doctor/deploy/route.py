@@ -30,18 +30,17 @@ def route(
     in float, and `unnameable` that a command line cannot name them all.
     """
     target = target or Target()
-    cache_is_the_only_way = target.dla and supports(target, "dla-qdq") is False
     if quantized or not FORMATS.keys().isdisjoint(formats):
         reason = "only Q/DQ nodes can express this model"
     elif supports(target, "calibration-cache") is False:
         reason = "this TensorRT reads no cache"
-    elif cache_is_the_only_way:
+    elif target.dla and not supports(target, "dla-qdq"):
         return Route("cache")
     elif transformer:
         reason = "a cache leaves a transformer in float"
     elif pinned and supports(target, "layer-flags") is False:
         reason = "this trtexec cannot pin layers"
-    elif unnameable and not target.dla:
+    elif unnameable:
         reason = "trtexec cannot name every float layer"
     else:
         return Route("cache")

@@ -45,13 +45,19 @@ def cost_for(start: Candidate, timing: Timing | None = None, float_times: Mappin
             whole = in_float.get(layer.name) or unit * (work.get(layer.name) or _work(layer, candidate.layout))
             format = candidate.plan.formats.get(layer.head.id)
             if format is None:
-                time += whole
+                time += 0 if _joins_its_rounding(layer, candidate) else whole
             else:
                 eight_bits = low.get(layer.name, whole * _TIME_IN_8_BITS)
                 time += eight_bits * _TIME_IN_FORMAT.get(format.name, _TIME_IN_8_BITS) / _TIME_IN_8_BITS
         return time / total
 
     return cost
+
+
+def _joins_its_rounding(layer: FusedLayer, candidate: Candidate) -> bool:
+    """The compiler merges a lone Mul by a constant into the multiplication that the Q behind it makes anyway."""
+    is_scaling = [node.op for node in layer.nodes] == ["Mul"] and len(layer.inputs) == 1
+    return is_scaling and layer.head.id in candidate.plan.by_tensor
 
 
 def _by_layer(layout: Layout, times: Iterable[tuple[Sequence[str], float]]) -> dict[str, float]:

@@ -38,8 +38,8 @@ def modelopt_script(deployment: Deployment) -> str:
         *(["--target_dla"] if deployment.target.dla else []),
         "--output_path=model.modelopt.onnx",
     ]
-    # It takes 1 for each axis of unknown size, and splits each item at its colon.
-    if traits.spans and not any(set(name) & set(":,") for name in traits.spans):
+    # It takes 1 for each axis of unknown size, and splits the list at commas.
+    if traits.spans and not any("," in name for name in traits.spans):
         shapes = (f"{name}:{'x'.join(map(str, span.usual))}" for name, span in traits.spans.items())
         options.append(shlex.quote(f"--calibration_shapes={','.join(shapes)}"))
     if patterns := dict.fromkeys(_whole_name_regex(node.onnx_name) for node in nodes if node.onnx_name):
