@@ -16,7 +16,7 @@ class UserFunction:
     def __init__(self, reference: str | Path, role: str, batched: Collection[str]) -> None:
         self._function, self._role, self._batched = load_function(reference, role), role, batched
         self._file, name = split_function(Path(reference))
-        self.name = str(name)
+        self.name, self.reference = str(name), f"{self._file.name}:{name}"
         self._lock = Lock()
 
     def __call__(self, *samples: Tensors) -> Any:

@@ -13,7 +13,7 @@ class OwnDecoder:
     confident = CONFIDENT
 
     def __init__(self, function: UserFunction, outputs: tuple[str, ...]) -> None:
-        self._function, self.name, self.outputs = function, function.name, outputs
+        self._function, self.name, self.outputs = function, function.reference, outputs
 
     def detect(self, outputs: Tensors, min_score: float) -> Detections:
         returned = self._function(outputs)

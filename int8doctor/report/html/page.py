@@ -2,8 +2,9 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
+from msgspec import UNSET
 
-from int8doctor.records.repair import FixReport
+from int8doctor.records.repair import DiffReport, FixReport
 from int8doctor.records.report import Report
 from int8doctor.report import phrases
 from int8doctor.report.html import plots
@@ -20,6 +21,7 @@ def to_html(report: AnyReport) -> str:
     outline = outline_of(report)
     comparison = report.comparison if isinstance(report, Report) else None
     formats = report.formats if isinstance(report, FixReport) else comparison.formats if comparison else {}
+    pictures = () if isinstance(report, DiffReport) or report.pictures is UNSET else report.pictures
     return (
         _environment()
         .get_template("page.html")
@@ -31,6 +33,7 @@ def to_html(report: AnyReport) -> str:
             charts=_charts(report),
             comparison=comparison,
             format=format_name(formats),
+            pictures=pictures,
             cards=suspect_cards(comparison) if comparison else [],
         )
     )
