@@ -37,7 +37,7 @@ class Detector:
         (folder / "images").mkdir()
         objects = []
         for n in range(COUNT):
-            Image.new("RGB", (2 * WIDTH, 2 * HEIGHT - 16), (n + 1,) * 3).save(folder / f"images/private-{n:02}.png")
+            Image.new("RGB", (2 * WIDTH, 2 * HEIGHT - 16), (8 * n + 8,) * 3).save(folder / f"images/private-{n:02}.png")
             for *corners, _, kind in scene(n):
                 left, top, right, bottom = 2 * (np.array(corners) - [0, 4, 0, 4])
                 box, kind = [left, top, right - left, bottom - top], 2 if one_class else (2, 5, 9)[int(kind)]
@@ -48,10 +48,10 @@ class Detector:
         self.labels.write_text(json.dumps({"images": images, "annotations": objects, "categories": names}))
 
     def inspect(self, step, *options):
-        """With a `step` over 1, most images get another's answer."""
-        cache = write_ranges(self.folder / "c", {"x": 127, "level": 127 * step})
+        """With a `step` of 3, most images get another's answer."""
+        cache = write_ranges(self.folder / "c", {"x": 255, "level": 127 * step**3, "last": 127})
         data = "--data", self.folder / "images", "--preprocess", "raw", "--resize", "letterbox"
-        return "inspect", self.model, cache, *data, *options
+        return "inspect", self.model, cache, *data, "--ignore", "range-too-wide", *options
 
 
 @pytest.fixture(scope="module")
@@ -103,7 +103,7 @@ def test_an_undecoded_head_says_so(faces):
     report = report_of(*faces.inspect(1), exit_code=0)
     assert {(score["task"], score["guessed"]) for score in report["comparison"]["outputs"]} == {("detection", True)}
     assert any("undecoded" in entry["reason"] and "--decoder" in entry["reason"] for entry in report["skipped"])
-    report_of(*faces.inspect(1000), exit_code=1)
+    report_of(*faces.inspect(10), exit_code=1)
 
 
 def test_a_decoder_of_the_users_gives_map(faces):

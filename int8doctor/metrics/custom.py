@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import structs
 
 from int8doctor.errors import InputError
+from int8doctor.graph.network import Array, Tensors
 from int8doctor.metrics.context import TaskContext
 from int8doctor.metrics.measures import Fraction
 from int8doctor.metrics.metric import Metric, Pair, Reading
@@ -32,6 +33,9 @@ class CustomMetric(Metric):
 
     def is_comparable(self, pair: Pair) -> bool:
         return True
+
+    def values(self, outputs: Tensors) -> Array:
+        return self.inferred[0].values(outputs)
 
     def energies(self, pair: Pair) -> tuple[float, float]:
         return self._energies(unpadded(pair))

@@ -22,6 +22,10 @@ class DetectorMetric(Metric):
     threshold = 0.85
     decoder: str | None = None
 
+    def values(self, outputs: Tensors) -> Array:
+        """Only a proxy needs watching: a dead head loses its detections, and a sound one may reorder its rows."""
+        return outputs[self.output] if self.guessed else np.zeros(0)
+
     def compute(self, readings: Sequence[Reading]) -> OutputScore:
         score = super().compute(readings)
         is_ruined = score.interval is not None and score.interval[1] < _RUINED

@@ -84,11 +84,10 @@ class FinalF1(DetectorMetric):
 
 
 def _f1(fp32: Detections, quantized: Detections) -> Fraction:
-    return 2.0 * np.count_nonzero(pair_up(fp32, quantized)[0] >= 0), float(len(fp32) + len(quantized))
+    return 2.0 * int(np.count_nonzero(pair_up(fp32, quantized)[0] >= 0)), float(len(fp32) + len(quantized))
 
 
-class KeptMap(KeptAccuracy):
-    task = "detection"
+class KeptMap(KeptAccuracy, DetectorMetric):
     name = "share of mAP50-95 kept"
 
     def __init__(self, decoder: Decoder, energies: Energies, precision: MeanPrecision, max_drop: float | None) -> None:

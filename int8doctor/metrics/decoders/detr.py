@@ -5,7 +5,6 @@ from dataclasses import replace
 from int8doctor.metrics.decoders import ssd, yolov8
 from int8doctor.metrics.decoders.boxes import Suppression
 from int8doctor.metrics.decoders.decoder import Head, Observed, are_corners
-from int8doctor.metrics.decoders.grids import pyramid
 from int8doctor.metrics.measures import is_probability
 
 _QUERY_COUNTS = range(50, 1001, 50)
@@ -19,7 +18,6 @@ def recognise(observed: Observed, named: bool) -> Head | None:
     if head is None:
         return None
     boxes, count = observed.stacked(head.boxes), len(head.boxes(observed.samples[0]))
-    are_queries = count in _QUERY_COUNTS and not any(pyramid(observed.input_size, count, each) for each in (1, 3))
-    if named or (are_queries and is_probability(boxes) and not are_corners(boxes)):
+    if named or (count in _QUERY_COUNTS and is_probability(boxes) and not are_corners(boxes)):
         return replace(head, name="detr", suppression=Suppression(overlap=None))
     return None
