@@ -1,6 +1,7 @@
 """Boxes and scores as two outputs, as SSD and many others give them."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -24,7 +25,12 @@ _SUPPRESSION = Suppression(overlap=0.45)
 
 
 def recognise(observed: Observed, named: bool) -> Head | None:
-    for name, shape in observed.tables.items():
+    """The scores of four classes have the shape of boxes, so a reading that can be decoded comes first."""
+    return min(_readings(observed, named), key=lambda head: head.to_corners is None, default=None)
+
+
+def _readings(observed: Observed, named: bool) -> Iterator[Head]:
+    for name, shape in sorted(observed.tables.items(), key=lambda table: _is_named_as_scores(table[0])):
         if 4 not in shape or (not named and is_one_level_of_several(observed, name)):
             continue
         boxes = anchor_rows(name, shape, max(shape))
@@ -33,7 +39,7 @@ def recognise(observed: Observed, named: bool) -> Head | None:
         if partner is None or sums_to_one(seen, 1):
             continue
         scores, confident = _class_scores(observed, anchor_rows(partner, observed.shapes[partner], max(shape)))
-        return Head(
+        yield Head(
             name="ssd",
             outputs=(partner, name),
             boxes_name=name,
@@ -43,14 +49,17 @@ def recognise(observed: Observed, named: bool) -> Head | None:
             confident=confident,
             suppression=_SUPPRESSION,
         )
-    return None
+
+
+def _is_named_as_scores(output: str) -> bool:
+    return re.search("logit|score|cls|class|conf", output, re.IGNORECASE) is not None
 
 
 def _partner(observed: Observed, boxes: str, anchors: int) -> str | None:
     """The output that holds these anchors' scores."""
     fitting = [name for name, shape in observed.shapes.items() if name != boxes and len(shape) < 3 and anchors in shape]
     bounded = [name for name in fitting if all(is_probability(sample[name]) for sample in observed.samples)]
-    named = [name for name in fitting if re.search("logit|score|cls|class|conf", name, re.IGNORECASE)]
+    named = [name for name in fitting if _is_named_as_scores(name)]
     return next(iter([*bounded, *named, *(fitting if observed.forced else ())]), None)
 
 
