@@ -22,8 +22,8 @@ _FEWEST_SAMPLES = 5
 _WORST_CLASSES = 5
 _CHANCE = 0.01
 """An FP32 accuracy under this says that the labels do not fit the model, and a share of it would be noise."""
-_WIDEST_CONCLUSIVE = 0.25
-"""Labels whose interval is wider than this are too few to overrule another score."""
+_WIDEST_PASS, _WIDEST_DOUBT = 0.25, 0.1
+"""With a wider interval, the labels are too few to overrule another score."""
 
 Resampled = Callable[[Array], Array]
 """An accuracy for each row of weights, which says how often each sample is drawn."""
@@ -74,13 +74,7 @@ def following_labels(scores: Sequence[OutputScore], limited: Collection[str]) ->
 
     Those of the `limited` outputs, for which the user set a score, stay judged.
     """
-    clear = [
-        score
-        for score in scores
-        if score.accuracy and score.task in ("detection", "segmentation") and score.interval
-        if score.status == "fail"
-        or (score.status == "pass" and score.interval[1] - score.interval[0] <= _WIDEST_CONCLUSIVE)
-    ]
+    clear = [score for score in scores if score.task in ("detection", "segmentation") and _is_clear(score)]
 
     def stands_in(score: OutputScore) -> bool:
         same_task = (other for other in clear if other.task == score.task)
@@ -88,6 +82,13 @@ def following_labels(scores: Sequence[OutputScore], limited: Collection[str]) ->
         return overruled and not (score.accuracy or score.ruined) and score.name not in limited
 
     return tuple(structs.replace(score, status="not-judged") if stands_in(score) else score for score in scores)
+
+
+def _is_clear(score: OutputScore) -> bool:
+    if score.accuracy is None or score.interval is None or score.status == "not-judged":
+        return False
+    width = score.interval[1] - score.interval[0]
+    return score.status == "fail" or width <= (_WIDEST_PASS if score.status == "pass" else _WIDEST_DOUBT)
 
 
 def paired_intervals(
