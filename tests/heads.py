@@ -115,7 +115,9 @@ def replaying(net, samples):
     """
     level = net.op("Conv", ["x", net.constant(np.full((4, 3, 1, 1), 1 / 3))], "level")
     mean = net.op("ReduceMin", [net.op("Conv", [level, net.constant(np.full((4, 4, 1, 1), 0.25))], "last")], keepdims=0)
-    index = net.op("Cast", [net.op("Round", [net.op("Sub", [net.op("Div", [mean, net.constant(8)]), net.constant(1)])])], to=7)
+    index = net.op(
+        "Cast", [net.op("Round", [net.op("Sub", [net.op("Div", [mean, net.constant(8)]), net.constant(1)])])], to=7
+    )
     index = net.op("Clip", [index, net.constant(0, np.int64), net.constant(len(samples) - 1, np.int64)])
     index = net.op("Reshape", [index, net.constant([1], np.int64)])
     tables = {name: np.stack([sample[name] for sample in samples]) for name in samples[0]}

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import heads
 import numpy as np
@@ -129,6 +130,14 @@ def test_a_fault_in_the_users_function_is_named(yolo, tmp_path, option, body, me
     (tmp_path / "mine.py").write_text(f"def f(*given):\n    {body}\n")
     said = refusal(*yolo.inspect(1, option, f"{tmp_path}/mine.py:f", "--max-samples", 1))
     assert re.search(message, " ".join(said.split()))
+
+
+def test_the_manuals_decoder_gives_rows_in_the_documented_order():
+    manual = (Path(__file__).parents[1] / "docs/metrics.md").read_text()
+    exec(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[0], defined := {})
+    outputs = {"boxes": [[0.1, 0.2, 0.5, 1]], "scores": [0.9], "classes": [1]}
+    rows = defined["decode"]({f"detection_{name}": np.array([values]) for name, values in outputs.items()})
+    assert rows.tolist() == [[64, 32, 320, 160, 0.9, 0]]
 
 
 def test_a_decoder_that_does_not_fit_is_refused(yolo):
