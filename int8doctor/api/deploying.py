@@ -30,14 +30,18 @@ from int8doctor.records.scales import FP16_MAX
 from int8doctor.repair.costs import Cost, cost_for
 
 
-def target_of(settings: Settings) -> Target | None:
-    """Also stops a long run at its start, if a tool that it will need is missing."""
+def require_tools(settings: Settings) -> None:
+    """Stop a long run at its start, if a tool that it will need is missing."""
     if settings.backend == "tensorrt":
         from int8doctor.api.engines import installed_version
 
         installed_version()
     if settings.compile:
         require_compiler()
+
+
+def target_of(settings: Settings) -> Target | None:
+    require_tools(settings)
     return resolve_target(settings, read_log(settings.log) if settings.log else None)
 
 

@@ -25,10 +25,6 @@ _Found = Iterator[tuple[ProblemKind, str]]
 """Kinds of problem, each with its detail."""
 
 
-def is_quantized(network: Network) -> bool:
-    return any(is_quantize(node) or is_dequantize(node) or is_integer_operator(node) for node in network.nodes)
-
-
 def qdq_facts(network: Network, path: Path) -> QdqFacts:
     """`network` is the file at `path`, with its quantization nodes still in it."""
     graph, names = QdqGraph(network, path), network.layer_names
