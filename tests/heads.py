@@ -109,7 +109,7 @@ def samples_of(head, count=6, **options):
 
 
 def replaying(net, samples):
-    """Makes `net` give these outputs, chosen by its input's least brightness: 8 for the first sample, 16 for the second.
+    """Makes `net` give these outputs, chosen by its darkest pixel: 8 for the first sample, 16 for the second.
 
     The choice passes through the tensor `level`, so a coarse range there makes the model answer for another sample.
     """
