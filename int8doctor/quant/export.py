@@ -103,7 +103,7 @@ class _Editor:
         self._graph, self._network, self._for_fp16 = graph, network, for_fp16
         self._values = ir.convenience.create_value_mapping(graph)
         self.taken = {*self._values, *network.file_names, *network.layer_names.values()}
-        self._rounded_weights: dict[tuple[str, RoundedWeights | int], ir.Value] = {}
+        self._rounded_weights: dict[tuple[str, RoundedWeights | int, bool], ir.Value] = {}
         self._rounded_outputs: dict[ir.Value, ir.Value] = {}
 
     def round_activation(self, rounding: Rounding) -> None:
@@ -141,20 +141,22 @@ class _Editor:
     def round_weights(self, node_id: str, plan: Plan) -> None:
         original, node = self._network.producer[node_id], self._values[node_id].producer()
         name = original.inputs[1]
-        key = name, plan.weights[node_id] or output_axis(original, self._network.constants[name])
+        # Where the input stays float, TensorRT folds a Q/DQ pair of weights away, and keeps only stored codes narrow.
+        is_alone = original.op in ("MatMul", "Gemm") and plan.quantizer(original.inputs[0], node_id) is None
+        key = name, plan.weights[node_id] or output_axis(original, self._network.constants[name]), is_alone
         if key not in self._rounded_weights:
-            self._rounded_weights[key] = self._weights(name, plan.weight_rounding(self._network, original))
+            self._rounded_weights[key] = self._weights(name, plan.weight_rounding(self._network, original), is_alone)
         assert node
         node.replace_input_with(1, self._rounded_weights[key])
 
-    def _weights(self, name: str, rounded: RoundedWeights) -> ir.Value:
+    def _weights(self, name: str, rounded: RoundedWeights, as_codes: bool) -> ir.Value:
         exact, format, writer = self._network.constants[name], rounded.format, self._writer(name)
         if rounded.scaling is None:
             raise InputError(
                 f"the weights `{name}` are computed from their codes in a way that cannot be written again; "
                 "give the float model instead"
             )
-        if format.stores_codes:
+        if as_codes or format.stores_codes:
             return format.emit_codes(writer, writer.constant("quantized", rounded.codes_for(exact)), rounded.scaling)
         # The model keeps its float weights if they round to the plan's codes. In FP16, some would not.
         keeps_floats = rounded.codes is None or np.array_equal(rounded.holding(exact).codes_for(exact), rounded.codes)

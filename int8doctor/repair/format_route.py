@@ -12,8 +12,8 @@ from int8doctor.quant.mending import is_buildable, with_ranges_mended, with_weig
 from int8doctor.quant.placement import quantizable, ranges_for, with_format
 from int8doctor.quant.plan import Plan
 from int8doctor.repair.routes import AS_GIVEN, MENDED, Permissions, Route, int8_route
-from int8doctor.repair.search import Step
 from int8doctor.repair.steps.clip_blocks import clip_blocks
+from int8doctor.repair.steps.weights import FITTING_STEPS, REWRITING_STEPS
 from int8doctor.repair.steps.wider_layers import held_in_float, unquantized_layers, wider_layers
 from int8doctor.repair.trial import Attempt
 
@@ -34,7 +34,7 @@ def route_for(evaluator: Evaluator, batches: Sequence[int], formats: tuple[Forma
     plans = _own_plans(model, peaks) if formats == model.plan.formats_used else _new_plans(model, formats[0], peaks)
     held = [layer for layer in model.layout.layers if layer.head.id in allowed.in_float]
     starts = [(name, held_in_float(Attempt(model.candidate.with_plan(plan), peaks), held)) for name, plan in plans]
-    steps: list[Step] = [clip_blocks]
+    steps = [*REWRITING_STEPS, clip_blocks, *FITTING_STEPS] if allowed.change_weights else [clip_blocks]
     # One search moves at most half of the work, and all of it should move up before any goes to float.
     return Route(starts, steps, [wider_layers, wider_layers, unquantized_layers])
 

@@ -1,7 +1,7 @@
 """What every number format provides: `round`, `emit` to ONNX, and `lift` from it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import ml_dtypes
@@ -144,7 +144,9 @@ class Format:
 
     def _read_scaling(self, pair: QdqPair, node: Node) -> Scaling | None:
         scaling = pair.scaling(node)
-        return None if scaling and scaling.zero is not None and scaling.zero.astype(np.float32).any() else scaling
+        if scaling is None or (scaling.zero is not None and scaling.zero.astype(np.float32).any()):
+            return None
+        return replace(scaling, zero=None)
 
     def _lift_linear(self, pair: QdqPair) -> Lifted | None:
         there, back = self._read_scaling(pair, pair.first), self._read_scaling(pair, pair.dequantize)
