@@ -48,10 +48,12 @@ class WholeRun:
         protos += [helper.make_node("GlobalMaxPool", [name], [pooled]) for pooled, name in self._pooled.items()]
         outputs = [*(name for name in computed if name not in maxima), *self._pooled]
         specs = [typed(spec.name, spec.dtype, spec.shape) for spec in network.inputs]
-        self._session = NetworkSession(network, protos, specs, outputs, constants, provider)
+        # onnxruntime refuses a graph without nodes, which is all that asking for inputs alone would leave.
+        self._session = NetworkSession(network, protos, specs, outputs, constants, provider) if protos else None
 
     def __call__(self, feed: Tensors) -> dict[str, Array]:
-        values = {**feed, **{self._pooled.get(name, name): v for name, v in self._session.run(feed).items()}}
+        results = self._session.run(feed) if self._session else {}
+        values = {**feed, **{self._pooled.get(name, name): v for name, v in results.items()}}
         return {name: as_output(self._plan, name, values[name]) for name in self._tensors if name in values}
 
 

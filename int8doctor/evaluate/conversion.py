@@ -22,11 +22,9 @@ _CLOSE_DB = 40
 
 
 def write_qdq(
-    evaluator: Evaluator, candidate: Candidate | Plan, sizes: Mapping[str, float], path: Path, fp16: bool = False
+    evaluator: Evaluator, candidate: Candidate, sizes: Mapping[str, float], path: Path, fp16: bool = False
 ) -> Conversion:
     """`sizes` are the tensors' largest known magnitudes, which decide what cannot be FP16."""
-    if isinstance(candidate, Plan):
-        candidate = evaluator.reference.unquantized.with_plan(candidate)
     layout = candidate.layout
     fp16_except = None
     if fp16:

@@ -26,10 +26,7 @@ _LARGEST_SINGLE_FILE = 1800 << 20
 
 def to_model(candidate: Candidate, fp16_except: Collection[str] | None = None) -> ir.Model:
     """With `fp16_except`, the float remainder is typed FP16, apart from the nodes with those ids."""
-    return to_qdq(candidate.layout.network, candidate.plan, fp16_except)
-
-
-def to_qdq(network: Network, plan: Plan, fp16_except: Collection[str] | None = None) -> ir.Model:
+    network, plan = candidate.layout.network, candidate.plan
     opsets = [network.opset, *(format.opset for format in plan.formats_used)]
     for rounding in plan.roundings:
         producer = network.producer.get(rounding.tensor)

@@ -24,12 +24,12 @@ def _is_quantize(node: Node) -> bool:
 
 def lift(quantized: Network) -> tuple[Network, Plan]:
     """Integer Q/DQ that no plan can express, such as per-channel activations, stays in the network."""
-    network, weights = lift_weights(quantized)
+    network, weights, tables = lift_weights(quantized)
     network, roundings, renamed = _lift_activations(network)
     plan = Plan(roundings, {renamed.get(node, node): rounded for node, rounded in weights.items()})
     refuse_unknown(network, plan)
     formats = {node.id: format for node in network.nodes if (format := _format_of(node, network, plan))}
-    return network, replace(plan, formats=formats)
+    return network, replace(plan, formats=formats, tables=tables)
 
 
 def _format_of(node: Node, network: Network, plan: Plan) -> Format | None:

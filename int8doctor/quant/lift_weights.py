@@ -8,13 +8,16 @@ import numpy as np
 from int8doctor.graph import ops
 from int8doctor.graph.constants import constant_value, fold_weights
 from int8doctor.graph.network import Array, Network, Node
-from int8doctor.quant.formats import Lifted, read_quantizer
+from int8doctor.quant.formats import INT8, Format, Lifted, read_quantizer
 from int8doctor.quant.plan import Plan
 from int8doctor.quant.weights import RoundedWeights
 
 
-def lift_weights(quantized: Network) -> tuple[Network, dict[str, RoundedWeights]]:
-    """Dequantized constants become plain ones, unrounded where the model still holds the float values."""
+def lift_weights(quantized: Network) -> tuple[Network, dict[str, RoundedWeights], tuple[str, ...]]:
+    """Dequantized constants become plain ones, unrounded where the model still holds the float values.
+
+    Also returns the matrices among them that are no layer's weights, such as embedding tables.
+    """
     found = ((node.id, read_quantizer(node, quantized)) for node in quantized.nodes if node.id in quantized.fixed)
     lifted = {name: quantizer for name, quantizer in found if quantizer}
     exact = {name: _float_values(quantized, quantizer) for name, quantizer in lifted.items()}
@@ -22,7 +25,17 @@ def lift_weights(quantized: Network) -> tuple[Network, dict[str, RoundedWeights]
     network = replace(quantized, nodes=nodes, constants={**quantized.constants, **exact}).pruned()
     weighted = (node for node in network.nodes if node.op in ops.WEIGHTED and node.inputs[1] in network.fixed)
     weights = {node.id: rounded for node in weighted if (rounded := _weights_of(node, network, lifted))}
-    return fold_weights(network), weights
+    network = fold_weights(network)
+    as_weights = {network.producer[node].inputs[1] for node in weights}
+    others = {name: lifted[name] for name in lifted if name in network.constants and name not in as_weights}
+    # No plan rounds these, so they stay as the model reads them. INT8's error is too small to matter in a constant.
+    coarse = {name: _decoded(quantizer) for name, quantizer in others.items() if quantizer.format is not INT8}
+    tables = tuple(quantizer.source for name, quantizer in others.items() if _is_table(network.constants[name]))
+    return replace(network, constants={**network.constants, **coarse}), weights, tables
+
+
+def _is_table(values: Array) -> bool:
+    return sum(size > 1 for size in values.shape) > 1
 
 
 def _float_values(network: Network, quantizer: Lifted) -> Array:
@@ -71,16 +84,16 @@ def with_float_weights(network: Network, plan: Plan, reference: Network) -> Netw
         named = reference.weights(twin) if twin else None
         # Exporters name nodes differently, so the values themselves may have to find the layer.
         for exact in unclaimed if named is None else [named]:
-            if exact.shape == rounded.shape and _could_round_to(exact, rounded, format.name):
+            if exact.shape == rounded.shape and _could_round_to(exact, rounded, format):
                 constants[node.inputs[1]] = exact
                 unclaimed = [other for other in unclaimed if other is not exact]
                 break
     return replace(network, constants=constants)
 
 
-def _could_round_to(exact: Array, rounded: Array, format: str) -> bool:
+def _could_round_to(exact: Array, rounded: Array, format: Format) -> bool:
     """Further apart than rounding leaves them, the weights were folded, rescaled or retrained."""
-    if format == "int8":
+    if format is INT8:
         return bool(np.abs(exact - rounded).max() <= np.abs(rounded).max() / 32)
     # Four bits leave an error of 10 to 15%, with clipping somewhat more; unrelated weights leave 140%.
     return bool(np.linalg.norm(exact - rounded) <= np.linalg.norm(rounded) / 4)

@@ -34,6 +34,8 @@ class Plan:
     """By node id. None is TensorRT's own INT8 rounding of whatever weights the network holds."""
     formats: Mapping[str, Format] = field(default_factory=dict)
     """By node id, the format of each node that does not compute in float."""
+    tables: tuple[str, ...] = ()
+    """The quantized matrices of a Q/DQ model that are no layer's weights. Its network holds them as floats."""
 
     @cached_property
     def int8(self) -> frozenset[str]:
@@ -73,6 +75,7 @@ class Plan:
                 for node, format in self.formats.items()
                 if node not in nodes and not (node in readers and format.rounds_activations)
             },
+            self.tables,
         )
 
     def with_ranges(self, ranges: Mapping[str, float]) -> "Plan":

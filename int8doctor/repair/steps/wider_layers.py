@@ -23,7 +23,7 @@ def wider_layers(start: Trial, search: Search) -> Iterator[Trial]:
         widened = plan
         for layer in filter(layers.__contains__, wider):
             widened = _widened(attempt, widened, layer, wider[layer])
-        return replace(attempt, candidate=attempt.candidate.with_plan(widened))
+        return _unfitted(replace(attempt, candidate=attempt.candidate.with_plan(widened)), layers)
 
     if wider and _may_move(start, search):
         labels = " or ".join(sorted({format.label for format in wider.values()}))
@@ -42,7 +42,12 @@ def unquantized_layers(start: Trial, search: Search) -> Iterator[Trial]:
 def held_in_float(attempt: Attempt, layers: Collection[FusedLayer]) -> Attempt:
     plan = attempt.candidate.plan.without(nodes={node.id for layer in layers for node in layer.nodes})
     in_float = attempt.in_float | {layer.head.id for layer in layers}
-    return replace(attempt, candidate=attempt.candidate.with_plan(plan), in_float=in_float)
+    return _unfitted(replace(attempt, candidate=attempt.candidate.with_plan(plan), in_float=in_float), layers)
+
+
+def _unfitted(attempt: Attempt, layers: Collection[FusedLayer]) -> Attempt:
+    """A bias that was corrected for one rounding is wrong for another."""
+    return attempt.restored(attempt.unfitted.keys() & {layer.head.id for layer in layers})
 
 
 def _may_move(start: Trial, search: Search) -> bool:
