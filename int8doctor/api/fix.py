@@ -12,10 +12,12 @@ from int8doctor.api.fix_files import CACHE, PLAN, QDQ_MODEL, possible_files, wri
 from int8doctor.api.loading import prepare, protect_inputs, require_data, require_folder, sample_notes, samples_for
 from int8doctor.api.provenance import RUNNING_LIBRARIES, digests, provenance
 from int8doctor.config import Settings, checked
+from int8doctor.data.declared import declared_preprocessing
 from int8doctor.data.samples import Samples
 from int8doctor.deploy.dla import shared_ranges
 from int8doctor.diagnose.measurement import unscored_outputs
 from int8doctor.diagnose.non_finite import refuse_non_finite
+from int8doctor.diagnose.pictures import draw_samples
 from int8doctor.errors import InputError
 from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.files import guarded, write_output
@@ -118,6 +120,11 @@ def fix(
             target=target,
         )
         write_output(out / PLAN, to_json(report))
+    if settings.pictures:
+        pictures = draw_samples(
+            held_out.evaluator, best.candidate, proof.worst_samples, declared_preprocessing(settings)
+        )
+        report = structs.replace(report, pictures=pictures)
     return report
 
 

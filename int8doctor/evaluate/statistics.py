@@ -1,6 +1,6 @@
 """Gathering each tensor's distribution in two passes, so that order and batching cannot matter."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -22,29 +22,35 @@ _CHUNK = 1 << 16
 def gather(
     evaluator: Evaluator, indices: Sequence[int], binned: Collection[str], layout: Layout | None = None
 ) -> dict[str, Distribution]:
-    """Every activation's peak, and the histograms of those in `binned`. Of a given `layout`, only those."""
-    unquantized = Candidate(layout) if layout else evaluator.reference.unquantized
-    run = evaluator.run(unquantized, list(binned) if layout else evaluator.reference.layout.activations())
-    tops: dict[str, float] = {}
-    for peaks in evaluator.each(lambda batch: batch_peaks(run, batch), indices, "Finding peaks"):
-        tops = {name: max(size, tops.get(name, 0.0)) for name, size in peaks.items()}
+    """Every activation's peak, and the histograms of those in `binned`. Of a given `layout`, only those, if any."""
+    compared = evaluator.reference.comparable(Candidate(layout)) if layout else evaluator.reference.layout
+    tops = _peaks(evaluator, compared, list(binned) if layout and binned else compared.activations(), indices)
     for problem in evaluator.samples.problems():
         if problem.kind == "not-finite":
             raise InputError(f"{problem.message}; {problem.help}")
     wanted = {name: top for name, top in tops.items() if name in binned and top > 0}
     counts = {name: np.zeros(BINS if name in wanted else 0, np.int64) for name in tops}
     if wanted:
-        run = run if len(wanted) > len(tops) / 2 else evaluator.run(unquantized, list(wanted))
-        size = evaluator.samples.batch_size
-        for added in evaluator.each(lambda b: batch_histograms(run, b, size, wanted), indices, "Filling histograms"):
+        run, size = evaluator.slices(compared, list(wanted)), evaluator.samples.batch_size
+        for added in evaluator.each(lambda b: _histograms(run(b.feed), b, size, wanted), indices, "Filling histograms"):
             for name, histogram in added.items():
                 counts[name] += histogram
     return {name: Distribution(top, counts[name]) for name, top in tops.items()}
 
 
-def batch_peaks(run: Run, batch: Batch) -> dict[str, float]:
-    real, tensors = real_tokens(batch.feed), run(batch.feed)
-    return {name: _finite_peak(without_padding(values, real)) for name, values in tensors.items() if _is_float(values)}
+def _peaks(evaluator: Evaluator, layout: Layout, names: Sequence[str], indices: Sequence[int]) -> dict[str, float]:
+    run = evaluator.slices(layout, names)
+
+    def work(batch: Batch) -> dict[str, float]:
+        real = real_tokens(batch.feed)
+        return {
+            name: _finite_peak(without_padding(values, real)) for name, values in run(batch.feed) if _is_float(values)
+        }
+
+    tops: dict[str, float] = {}
+    for peaks in evaluator.each(work, indices, "Finding peaks"):
+        tops = {name: max(size, tops.get(name, 0.0)) for name, size in peaks.items()}
+    return {name: tops[name] for name in names if name in tops}
 
 
 def _is_float(values: object) -> bool:
@@ -57,13 +63,21 @@ def _finite_peak(values: Array) -> float:
 
 
 def batch_histograms(run: Run, batch: Batch, batch_size: int, tops: dict[str, float]) -> dict[str, Array]:
-    tensors = run(batch.feed)
+    return _histograms(run(batch.feed).items(), batch, batch_size, tops)
 
+
+def _histograms(
+    tensors: Iterable[tuple[str, Array]], batch: Batch, batch_size: int, tops: dict[str, float]
+) -> dict[str, Array]:
     def of_real_samples(values: Array) -> Array:
         return values[: batch.size] if values.shape[:1] == (batch_size,) else values
 
     real = real_tokens({name: of_real_samples(values) for name, values in batch.feed.items()})
-    return {name: _histogram(without_padding(of_real_samples(tensors[name]), real), top) for name, top in tops.items()}
+    return {
+        name: _histogram(without_padding(of_real_samples(values), real), tops[name])
+        for name, values in tensors
+        if name in tops
+    }
 
 
 def _histogram(values: Array, top: float) -> Array:

@@ -73,13 +73,15 @@ def weight_harms(trial: Trial, search: Search, others: float = 0) -> dict[str, f
     return apportioned(weighted, measure, _first_groups(search, _BRANCHES), others)
 
 
-def tensor_sources(trial: Trial, search: Search) -> list[NoiseSource[FusedLayer]]:
+def tensor_sources(
+    trial: Trial, search: Search, could_move: Callable[[frozenset[FusedLayer]], bool] = bool
+) -> list[NoiseSource[FusedLayer]]:
+    """Only those are measured whose readers `could_move`."""
     layout, plan = trial.candidate.layout, trial.candidate.plan
     related, readers = families(layout, plan, trial.attempt.ranges), int8_readers(layout, plan)
-    return [
-        NoiseSource(frozenset().union(*(readers[member] for member in related[name])), harm)
-        for name, harm in tensor_harms(trial, search, related).items()
-    ]
+    layers = {name: frozenset().union(*map(readers.__getitem__, members)) for name, members in related.items()}
+    harms = tensor_harms(trial, search, {name: related[name] for name in related if could_move(layers[name])})
+    return [NoiseSource(layers[name], harm) for name, harm in harms.items()]
 
 
 def noise_sources(trial: Trial, search: Search) -> list[NoiseSource[FusedLayer]]:

@@ -49,6 +49,12 @@ def range_sets(
     return found
 
 
+def ever_rounded(layout: Layout) -> set[str]:
+    """The tensors that INT8 layers read when no range is missing. Only their histograms matter."""
+    plan = place(layout, as_table(dict.fromkeys(layout.activations(), Choice(1, GIVEN))))
+    return {name for layer in layout.layers if layer.head.id in plan.int8 for name in layer.inputs}
+
+
 def recalibrated(attempt: Attempt, evaluator: Evaluator, batches: Sequence[int], tensors: Collection[str]) -> Attempt:
     """With these tensors measured on the attempt's own network, each by the method that it had."""
     if not tensors:

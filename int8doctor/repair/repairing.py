@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from int8doctor.repair.goal import Goal
 from int8doctor.repair.limits import limits_for
+from int8doctor.repair.range_sets import GIVEN
 from int8doctor.repair.routes import AS_GIVEN, MENDED, Route
 from int8doctor.repair.search import Search, search
 from int8doctor.repair.trial import Outcome, Trial
@@ -51,7 +52,11 @@ def _already_passes(starts: dict[str, Trial], context: Search) -> bool:
         return False
     if given.outcome.share < (context.goal.min_share or 0) <= max(trial.outcome.share for trial in starts.values()):
         return False
-    return context.harm(given) <= _MOST_FROM_FAULTS * context.harm(starts.get(MENDED, given))
+    mended = starts.get(MENDED, given)
+    ranges, rounded = mended.attempt.ranges, given.candidate.plan.by_tensor
+    if ranges and all(ranges[name].method == GIVEN for name in rounded if name in ranges):
+        return True  # a Q/DQ model with no faulty range, whatever another placement would gain
+    return context.harm(given) <= _MOST_FROM_FAULTS * context.harm(mended)
 
 
 def _best_start(starts: dict[str, Trial], context: Search) -> Trial:

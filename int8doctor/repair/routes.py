@@ -9,7 +9,7 @@ from int8doctor.evaluate.statistics import gather
 from int8doctor.quant.formats import INT8
 from int8doctor.quant.loaded import LoadedModel
 from int8doctor.records.scales import usable
-from int8doctor.repair.range_sets import GIVEN, range_sets
+from int8doctor.repair.range_sets import GIVEN, ever_rounded, range_sets
 from int8doctor.repair.search import Step
 from int8doctor.repair.steps.float_layers import float_layers
 from int8doctor.repair.steps.free_layers import free_layers
@@ -49,7 +49,7 @@ class Permissions:
 
 def int8_route(evaluator: Evaluator, batches: Sequence[int], allowed: Permissions) -> Route:
     reference, model = evaluator.reference, evaluator.reference.model
-    distributions = gather(evaluator, batches, set(reference.layout.boundaries()))
+    distributions = gather(evaluator, batches, {*ever_rounded(model.layout), *model.plan.by_tensor})
     given = None if model.scales_are_foreign else model.table
     sets = range_sets(model.layout, distributions, given, allowed.percentile, reference.count(batches))
     peaks = {name: values.top for name, values in distributions.items()}

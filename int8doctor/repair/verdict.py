@@ -107,7 +107,11 @@ class Judgement:
         if not short:
             return ""
         limit = max(short, key=lambda limit: limit.loss(self._held(limit)) - limit.allowed)
-        why = "is only a proxy" if limit.only_warns(self._searched(limit)) else "is within their margin of error"
+        why = (
+            "is only a proxy"
+            if limit.only_warns(self._searched(limit))
+            else "is under the goal, but within their margin of error"
+        )
         value = self._value(limit, self._held(limit))
         return f"; on {self._samples}, {self._subject(limit)} is {value}, which {why}"
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from int8doctor.repair.blame import tensor_sources
 from int8doctor.repair.search import FREE, Search
-from int8doctor.repair.trial import Trial
+from int8doctor.repair.trial import Attempt, Trial
 
 _LOUD = 0.15
-"""Of the harm of all ranges."""
+"""Of the whole harm."""
 _WORTH_PINNING = 0.6
 """Each float layer is one more thing that a build must get right, so together they must cut the harm to this."""
 
@@ -18,13 +18,17 @@ def free_layers(start: Trial, search: Search) -> Iterator[Trial]:
     budget = search.goal.budget(start.outcome)
     if search.goal.is_explicit or budget <= 0 or search.has_plenty_of_room(start):
         return
-    sources, attempt = tensor_sources(start, search), start.attempt
-    total = sum(source.noise for source in sources)
+
+    def is_free(attempt: Attempt) -> bool:
+        little_work = start.outcome.share - attempt.share <= min(budget, FREE)
+        return little_work and search.cost(attempt.candidate) - start.outcome.cost <= FREE
+
+    work = max(1, sum(layer.macs for layer in start.candidate.layout.layers))
+    sources = tensor_sources(start, search, lambda layers: sum(layer.macs for layer in layers) <= FREE * work)
+    attempt = start.attempt
     for source in sorted(sources, key=lambda source: source.noise, reverse=True):
-        if source.noise > _LOUD * total:
-            moved = attempt.with_float(source.layers)
-            is_free = search.cost(moved.candidate) - start.outcome.cost <= FREE
-            attempt = moved if is_free and start.outcome.share - moved.share <= min(budget, FREE) else attempt
+        if source.noise > _LOUD * search.harm(start) and is_free(moved := attempt.with_float(source.layers)):
+            attempt = moved
     if attempt is not start.attempt:
         trial = search.score("layers in float, at no cost", attempt)
         if search.harm(trial) < _WORTH_PINNING * search.harm(start):
