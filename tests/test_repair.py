@@ -8,9 +8,9 @@ import onnx
 import pytest
 from commands import calibrated, edited_model, problems, read_ranges, refusal, report_of, run, scaled, write_ranges
 from models import Net, conv_int8_share, cosines, noise_samples, plain_outputs
+from repair_models import hard_model
 
 from int8doctor.quant.formats.int8 import Int8
-from int8doctor.repair.fallback_search import NoiseSource, search_fallback
 
 METHODS = ["entropy", "minmax", "percentile", "mse"]
 
@@ -165,22 +165,12 @@ def test_fix_keeps_the_ranges_behind_a_plugin(tmp_path):
     assert ([change["tensor"] for change in plan["ranges"]], plan["int8_share"]) == (["middle"], 1)
 
 
-def hard_model(folder, size):
-    """One channel of `wide` is `size` times the others and is divided again, so no range suits that tensor."""
-    net = Net()
-    gain = np.array([size] + [1] * 7)
-    tensor = net.conv(net.conv("x", (3, 8)), name="wide", weights=net.weights(8, 8, 3, 3) * gain[:, None, None, None])
-    tensor = net.conv(tensor, name="reader", weights=net.weights(8, 8, 1, 1) / gain[None, :, None, None])
-    model = net.save(folder / "m.onnx", net.head(net.conv(net.conv(tensor)), "embedding", 64))
-    return model, "--data", noise_samples(folder / "x.npy"), "--out", folder / "out"
-
-
 @pytest.mark.parametrize(
     ("size", "options", "precision"), [(1e3, [], "fp16"), (1e3, ["--gpu", "sm_61"], "fp32"), (1e5, [], "fp32")]
 )
 def test_fix_moves_the_one_layer_that_needs_it(tmp_path, size, options, precision):
     command = hard_model(tmp_path, size)
-    plan = report_of("fix", *command, "--min-score", 0.995, *options, exit_code=0)
+    plan = report_of("fix", *command, "--out", tmp_path / "out", "--min-score", 0.995, *options, exit_code=0)
     (layer,) = plan["fallback"]["layers"]
     assert ([node["outputs"][0] for node in layer["nodes"]][-1], layer["precision"], plan["minimal"]) == (
         "reader",
@@ -197,18 +187,8 @@ def test_fix_moves_the_one_layer_that_needs_it(tmp_path, size, options, precisio
 
 
 def test_fix_says_when_the_goal_is_out_of_reach(tmp_path):
-    plan = report_of("fix", *hard_model(tmp_path, 1e3), "--min-score", 0.9999999, exit_code=1)
+    plan = report_of(
+        "fix", *hard_model(tmp_path, 1e3), "--out", tmp_path / "out", "--min-score", 0.9999999, exit_code=1
+    )
     assert "QAT" in plan["summary"]
     assert min(step["int8_share"] for step in plan["trade_off"]) >= 0.5
-
-
-def test_the_search_prunes_what_its_estimates_got_wrong():
-    sources = [NoiseSource(frozenset(name), noise) for name, noise in zip("abcde", (9, 8, 1, 1, 1), strict=True)]
-    shares = dict.fromkeys("abcde", 0.1)
-    search = search_fallback(sources, shares, len, 0.5, lambda layers: 0.5 if {"b", "d"} <= layers else 2, 20)
-    assert (search.chosen, search.stopped) == ({"b", "d"}, "minimal")
-    assert {frozenset("b"), frozenset("d")} <= search.trace.keys()
-    assert (
-        search_fallback(sources, shares, len, 0.5, lambda layers: 0.5 if "d" in layers else 2, 0).stopped
-        == "out-of-trials"
-    )

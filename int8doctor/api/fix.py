@@ -96,7 +96,7 @@ def fix(
         weights_gain=gain,
         worst_samples=proof.worst_samples,
         fallback=files.fallback,
-        minimal=best.minimal,
+        minimal=best.minimal and not in_float,
         trade_off=trade_off(repair, shown),
         recipes=files.recipes,
         written=files.names,

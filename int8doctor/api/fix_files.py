@@ -57,6 +57,8 @@ def write_repair(
         write_output(out / CACHE, format_cache(repaired_scales(loaded, attempt), header))
         names.insert(0, CACHE)
         notes += header_notes if float_model else []
+        if attempt.placement:
+            notes.append(f"{QDQ_MODEL} keeps the model's own quantizers; a build from {CACHE} would place others.")
 
     unpinned = Plan(formats={layer.head.id: INT8 for layer in attempt.float_layers})
     fallback = fallback_of(candidate.layout, unpinned, candidate.plan, attempt.peaks, target)

@@ -9,8 +9,7 @@ from int8doctor.graph.network import Node
 from int8doctor.quant.loaded import LoadedModel
 from int8doctor.quant.plan import FLOAT
 from int8doctor.records.repair import RangeChange
-from int8doctor.repair.range_sets import GIVEN
-from int8doctor.repair.trial import Attempt, as_table
+from int8doctor.repair.trial import GIVEN, Attempt, as_table
 from int8doctor.wording import counted, percent
 
 _SAME = 1e-6

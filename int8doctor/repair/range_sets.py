@@ -12,9 +12,7 @@ from int8doctor.quant.calibration import Distribution, choose_range
 from int8doctor.quant.placement import place
 from int8doctor.quant.plan import Plan
 from int8doctor.records.scales import ScaleTable, usable
-from int8doctor.repair.trial import Attempt, Choice, Ranges, as_table
-
-GIVEN = "given"
+from int8doctor.repair.trial import GIVEN, Attempt, Choice, Ranges, as_table
 
 # Stricter than what `inspect` calls a fault, so that other samples will not find one either.
 _WIDEST = 3.0

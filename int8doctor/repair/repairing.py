@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from int8doctor.repair.goal import Goal
 from int8doctor.repair.limits import limits_for
-from int8doctor.repair.range_sets import GIVEN
 from int8doctor.repair.routes import AS_GIVEN, MENDED, Route
 from int8doctor.repair.search import Search, search
 from int8doctor.repair.trial import Outcome, Trial
@@ -35,6 +34,8 @@ def find_repair(route: Route, trials: Trials, min_share: float | None, keep_if_p
     starts = {name: trials.score(name, attempt) for name, attempt in route.starts}
     limits = limits_for(evaluator.scorer, trials.log, evaluator.scoring.max_accuracy_drop)
     goal = Goal(limits, evaluator.scorer.metrics, min_share)
+    least_share = min(min_share or 0, max(outcome.share for outcome in trials.log))
+    starts = {name: trial for name, trial in starts.items() if trial.outcome.share >= least_share}
     context = Search(trials, goal)
     context.focus_on(min(starts.values(), key=lambda trial: trial.outcome.noise.sum()))
     if keep_if_passing and _already_passes(starts, context):
@@ -50,13 +51,7 @@ def _already_passes(starts: dict[str, Trial], context: Search) -> bool:
     given = starts.get(AS_GIVEN)
     if given is None or not context.goal.as_required().is_met(given.outcome):
         return False
-    if given.outcome.share < (context.goal.min_share or 0) <= max(trial.outcome.share for trial in starts.values()):
-        return False
-    mended = starts.get(MENDED, given)
-    ranges, rounded = mended.attempt.ranges, given.candidate.plan.by_tensor
-    if ranges and all(ranges[name].method == GIVEN for name in rounded if name in ranges):
-        return True  # a Q/DQ model with no faulty range, whatever another placement would gain
-    return context.harm(given) <= _MOST_FROM_FAULTS * context.harm(mended)
+    return context.harm(given) <= _MOST_FROM_FAULTS * context.harm(starts.get(MENDED, given))
 
 
 def _best_start(starts: dict[str, Trial], context: Search) -> Trial:

@@ -36,6 +36,8 @@ def _reason(outcome: Outcome, repair: Repair, shown: Limit) -> str:
     if others := [limit for limit in missed if limit not in goal.missed(best)]:
         score = outcome.scores[others[0].key]
         return f"{others[0].name(score)} of `{score.name}` is only {score_text(others[0].value(score) or 0)}"
+    if outcome.share < min(goal.min_share or 0, best.share):
+        return "under --min-int8-share"
     if repair.is_untouched:
         return "the given scales pass"
     weights = goal.metric_weights(best)

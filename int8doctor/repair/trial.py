@@ -11,7 +11,7 @@ from int8doctor.metrics.scorer import Tally
 from int8doctor.quant.candidate import Candidate
 from int8doctor.quant.float_layers import left_int8
 from int8doctor.quant.placement import place
-from int8doctor.quant.plan import FLOAT
+from int8doctor.quant.plan import FLOAT, Plan
 from int8doctor.records.comparison import OutputScore
 from int8doctor.records.scales import STEPS, ScaleTable
 
@@ -28,7 +28,7 @@ class Choice:
 Ranges = dict[str, Choice]
 TieRanges = Callable[[Network, Mapping[str, float]], Mapping[str, float]]
 """Gives the ranges that must change, where the target needs several tensors to share one."""
-_TIED = "shared"
+GIVEN, _TIED = "given", "shared"
 
 
 def as_table(ranges: Ranges) -> ScaleTable:
@@ -52,12 +52,14 @@ class Attempt:
     unfitted: Mapping[str, Tensors] = field(default_factory=dict)
     """By the id of a weighted node, the old values of the constants that were fitted to its rounding."""
     tie_ranges: TieRanges | None = None
+    placement: Plan | None = None
+    """A Q/DQ model's own, where it is kept."""
 
     @property
     def float_layers(self) -> list[FusedLayer]:
         """Those that are held in float, and the weightless ones that follow them."""
         layout = self.candidate.layout
-        if self.ranges and self.in_float:
+        if self.ranges and self.in_float and not self.placement:
             return left_int8(layout, place(layout, as_table(self.ranges)), self.candidate.plan)
         return [layer for layer in layout.layers if layer.head.id in self.in_float]
 
@@ -77,16 +79,20 @@ class Attempt:
     def placed(
         self, layout: Layout | None = None, renamed: Mapping[str, str] | None = None, **changes: Any
     ) -> "Attempt":
-        """With these fields changed, and INT8 placed as a build from its cache would place it."""
+        """With these fields changed, and INT8 placed as a build from its cache would, or as the model has it."""
         old = self.candidate
         kept = {} if layout else old.plan.weights
+        changed = replace(self, placement=None if layout else self.placement, **changes)
         layout = layout or old.layout
-        changed = replace(self, **changes)
         if self.tie_ranges:
             tied = self.tie_ranges(layout.network, {name: choice.range for name, choice in changed.ranges.items()})
             changed = replace(changed, ranges=changed.ranges | {n: Choice(size, _TIED) for n, size in tied.items()})
         in_float = [layer for layer in layout.layers if layer.head.id in changed.in_float]
-        plan = place(layout, as_table(changed.ranges), in_float)
+        if own := changed.placement:
+            new = {name: choice.range for name, choice in changed.ranges.items() if choice.method != GIVEN}
+            plan = own.with_ranges(new).without(nodes={node.id for layer in in_float for node in layer.nodes})
+        else:
+            plan = place(layout, as_table(changed.ranges), in_float)
         plan = replace(plan, weights={node: kept.get(node, weights) for node, weights in plan.weights.items()})
         changed = replace(changed, candidate=Candidate(layout, plan, old.renamed if renamed is None else renamed))
         # A layer that goes back to float has no rounding to make up for.

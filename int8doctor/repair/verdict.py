@@ -8,7 +8,7 @@ from int8doctor.records.report import Gain, Verdict
 from int8doctor.repair.limits import AccuracyLimit, Limit, flaw
 from int8doctor.repair.proof import Proof
 from int8doctor.repair.repairing import Repair
-from int8doctor.wording import counted, score_text
+from int8doctor.wording import counted, listed, score_text
 
 _FEWEST_HELD_OUT = 4
 """With fewer, a 95% interval is over three times a sample's own spread, and so excludes nothing."""
@@ -36,13 +36,16 @@ class Judgement:
             claim = f"{self._subject(limit)} is {self._value(limit, self._held(limit))}"
             caveat = f"; that is under {limit.goal(score):g}, but only a proxy, so give --task, --decoder or --metric"
             return "pass", f"{claim} {self.done}{caveat}"
+        blind = f"; FP32 gives every sample the same {listed(self._blind)}, which proves nothing" if self._blind else ""
         already = "already " if self.repair.is_untouched else ""
-        return "pass", f"{self._subject(limit)} {already}meets {self._goal(limit)} {self.done}{self._doubts()}"
+        return "pass", f"{self._subject(limit)} {already}meets {self._goal(limit)} {self.done}{self._doubts()}{blind}"
 
     def _objections(self) -> Iterator[str]:
         goal, outcome = self.repair.goal, self.repair.best.outcome
-        for text in filter(None, map(flaw, (*outcome.scores.values(), *self.proof.after, *self.proof.overall))):
+        for text in filter(None, map(flaw, outcome.scores.values())):
             yield f"{text} {self.done}; {self._advice}"
+        for text in filter(None, map(flaw, (*self.proof.after, *self.proof.overall))):
+            yield f"{text} on {self._samples}, {self.done}; give the search more samples like those"
         limits = [limit for limit in goal.limits if not limit.only_warns(self._searched(limit))]
         failing = [limit for limit in limits if not self._holds(limit)]
         for limit in goal.missed(outcome, caution=-1):
@@ -64,6 +67,8 @@ class Judgement:
             )
 
     def _unmeasured(self) -> Iterator[str]:
+        if len(self._blind) == len({score.name for score in self.proof.after}):
+            yield f"FP32 gives every sample the same {listed(self._blind)}; give samples that differ"
         for name, reason in self.unscored.items():
             yield f"`{name}` was not checked, since {reason}; if it does not matter, add --task {name}=ignore"
         scored = {score.name for score in self.proof.after if score.value is not None}
@@ -114,6 +119,13 @@ class Judgement:
         )
         value = self._value(limit, self._held(limit))
         return f"; on {self._samples}, {self._subject(limit)} is {value}, which {why}"
+
+    @property
+    def _blind(self) -> list[str]:
+        """The outputs whose every score would be as good if they had gone dead."""
+        scores = self.proof.overall
+        telling = {score.name for score in scores if score.status != "not-judged" or not score.remark}
+        return [name for name in dict.fromkeys(score.name for score in scores) if name not in telling]
 
     def _searched(self, limit: Limit) -> OutputScore:
         return self.repair.best.outcome.scores[limit.key]
