@@ -34,6 +34,8 @@ def is_piped(settings: Settings) -> bool:
 
 def reserve_destinations(settings: Settings, inputs: Iterable[Path | None]) -> None:
     paths = list(destinations(settings).values())
+    if settings.pictures and not settings.html:
+        raise InputError("--pictures go into the HTML report; add --html")
     if paths.count(STANDARD_OUTPUT) > 1:
         raise InputError("two reports are to go to the same place, standard output; give each its own path")
     named = (split_function(path)[0] for path in (*inputs, *settings.input_files().values()) if path)

@@ -63,7 +63,7 @@ class BoxLabels:
     def numberings(self, class_count: int | None = None) -> list["BoxLabels"]:
         """These labels under each numbering that a model with so many classes may use, the likeliest first."""
         if not self.numbering:
-            return [self]
+            return [self, *self._by_coco_ids()]
         ids = sorted(self.numbering)
         schemes: list[Sequence[int]] = [ids, _COCO_IDS, range(ids[-1] + 1), range(1, ids[-1] + 1)]
         schemes = [scheme for scheme in schemes if all(number in scheme for number in ids)]
@@ -72,6 +72,12 @@ class BoxLabels:
             schemes.sort(key=lambda s: (len(s) != class_count, len(s) > class_count, not isinstance(s, range)))
         distinct = dict.fromkeys(tuple(map(scheme.index, ids)) for scheme in schemes)
         return [replace(self, numbering=dict(zip(ids, classes, strict=True))) for classes in distinct]
+
+    def _by_coco_ids(self) -> list["BoxLabels"]:
+        """YOLO files count COCO's 80 classes without gaps. DETR and SSD give COCO's ids, or those less one."""
+        if any(boxes.classes.max(initial=0) >= len(_COCO_IDS) for boxes in self.objects):
+            return []
+        return [replace(self, numbering={n: own - less for n, own in enumerate(_COCO_IDS)}) for less in (0, 1)]
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,12 @@ class _Envelope(msgspec.Struct):
 
 
 def to_json(report: AnyReport) -> str:
-    return msgspec.json.format(msgspec.json.encode(report), indent=2).decode() + "\n"
+    return msgspec.json.format(msgspec.json.encode(without_pictures(report)), indent=2).decode() + "\n"
+
+
+def without_pictures(report: AnyReport) -> AnyReport:
+    """They show the user's samples, with their names."""
+    return report if isinstance(report, DiffReport) else msgspec.structs.replace(report, pictures=msgspec.UNSET)
 
 
 def load_report(path: Path | str) -> AnyReport:
