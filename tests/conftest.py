@@ -5,9 +5,24 @@ from pathlib import Path
 import pytest
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-pytest.register_assert_rewrite("commands", "models")
+pytest.register_assert_rewrite("commands", "models", "written_models")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+# They run models from end to end. Elsewhere, a test that takes over a few seconds carries the mark itself.
+SLOW_FILES = set()
+
+
+def pytest_configure(config):
+    if config.getoption("markexpr") != "not slow":  # it compiles every model that a test writes
+        config.pluginmanager.import_plugin("written_models")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "shared" in item.fixturenames or item.path.stem.removeprefix("test_") in SLOW_FILES:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

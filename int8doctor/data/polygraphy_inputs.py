@@ -50,8 +50,8 @@ def _iterations(text: IO[str], file: str) -> Iterator[Any]:
             while pending := _BETWEEN_ITERATIONS.sub("", pending, count=1):
                 try:
                     feed, end = decoder.raw_decode(pending)
-                except json.JSONDecodeError:
-                    if block and pending.startswith("{"):  # the rest of this iteration is still to be read
+                except json.JSONDecodeError as error:
+                    if block and _is_cut_short(error):  # the rest of this iteration is still to be read
                         break
                     raise
                 pending = pending[end:]
@@ -60,6 +60,11 @@ def _iterations(text: IO[str], file: str) -> Iterator[Any]:
                 return
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file} is truncated or is not UTF-8 JSON; copy or save it again") from error
+
+
+def _is_cut_short(error: json.JSONDecodeError) -> bool:
+    """Any other mistake would only be found again after the whole file was read."""
+    return error.msg.startswith("Unterminated string") or len(error.doc) - error.pos < len("-Infinity")
 
 
 def _decode(encoded: Any, origin: str, spill: Spill) -> StoredArray:
