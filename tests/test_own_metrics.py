@@ -104,7 +104,9 @@ def test_an_undecoded_head_says_so(faces):
     report = report_of(*faces.inspect(1), exit_code=0)
     assert {(score["task"], score["guessed"]) for score in report["comparison"]["outputs"]} == {("detection", True)}
     assert any("undecoded" in entry["reason"] and "--decoder" in entry["reason"] for entry in report["skipped"])
+    assert problems(report_of(*faces.inspect(3), exit_code=0))["accuracy-loss"] == "warning"
     report_of(*faces.inspect(10), exit_code=1)
+    assert "--decoder" in refusal(*faces.inspect(1, "--labels", faces.labels, "--max-accuracy-drop", 0.01))
 
 
 def test_a_decoder_of_the_users_gives_map(faces):

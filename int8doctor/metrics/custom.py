@@ -27,7 +27,7 @@ class CustomMetric(Metric):
 
     def __init__(self, reference: Path, inferred: Sequence[Metric], context: TaskContext) -> None:
         super().__init__(inferred[0].output)
-        self._function = UserFunction(reference, "metric", context.batched)
+        self._function = UserFunction(reference, "metric", context)
         self._energies = balanced([metric.energies for metric in inferred], context)
         self.name, self.inferred = self._function.name, inferred
 

@@ -34,7 +34,12 @@ def detection_metrics(names: Sequence[str], context: TaskContext, forced: bool) 
     gridded = {} if heads else undecoded_outputs(observed)
     if forced and not heads and not gridded:
         heads = recognised_heads(replace(observed, forced=True))
-    if context.samples.boxes and not heads and not gridded:
+    is_decoded = any(head.to_corners for head in heads)
+    if (
+        context.samples.boxes
+        and not is_decoded
+        and (context.asked.max_accuracy_drop is not None or not (heads or gridded))
+    ):
         raise InputError(
             f"--labels holds boxes, but {listed(names)} cannot be read as detections; "
             "give --decoder with a head's name or with FILE.py:FUNCTION"
@@ -89,7 +94,7 @@ def _own_metrics(reference: str, observed: Observed, context: TaskContext) -> li
     names = tuple(observed.samples[0])
     if not names:
         raise InputError("--decoder has no output to read, because --task gives each another task")
-    decoder = OwnDecoder(UserFunction(reference, "decoder", context.batched), names)
+    decoder = OwnDecoder(UserFunction(reference, "decoder", context), names)
     # Its arithmetic is unknown, so noise is measured on the outputs, as well as they can be understood.
     heads = [head for head in recognised_heads(observed) if _has_fixed_rows(head, context)]
     parts: list[Metric] = [ConfidentF1(head) for head in heads]

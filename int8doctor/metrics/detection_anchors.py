@@ -14,7 +14,7 @@ from int8doctor.metrics.noise import energy
 from int8doctor.records.comparison import OutputScore
 
 _RUINED = 0.5
-"""With half of the signal gone, no way of decoding the output would find it sound."""
+"""With half of the confident anchors changed, no way of decoding the boxes would find the model sound."""
 
 
 class DetectorMetric(Metric):
@@ -27,9 +27,7 @@ class DetectorMetric(Metric):
         return outputs[self.output] if self.guessed else np.zeros(0)
 
     def compute(self, readings: Sequence[Reading]) -> OutputScore:
-        score = super().compute(readings)
-        is_ruined = score.interval is not None and score.interval[1] < _RUINED
-        return structs.replace(score, guessed=score.guessed and not is_ruined, decoder=self.decoder)
+        return structs.replace(super().compute(readings), decoder=self.decoder)
 
 
 def steep_at_cut(scores: Array, confident: float) -> Array:
@@ -54,6 +52,11 @@ class ConfidentF1(DetectorMetric):
 
     def view(self, outputs: Tensors, inputs: Tensors) -> Array:
         return steep_at_cut(self._head.scores(outputs), self._head.confident)
+
+    def compute(self, readings: Sequence[Reading]) -> OutputScore:
+        score = super().compute(readings)
+        is_ruined = score.interval is not None and score.interval[1] < _RUINED
+        return structs.replace(score, guessed=score.guessed and not is_ruined)
 
 
 class ConfidentBoxes(DetectorMetric):

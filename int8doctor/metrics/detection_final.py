@@ -22,6 +22,7 @@ from int8doctor.records.comparison import ClassLoss, OutputScore
 _BOX_WEIGHT = 2.0
 """A side that moves by a tenth of the box misses two of mAP's ten overlaps, so it harms like a fifth of the score."""
 _LISTED_ROWS = 100
+_FEWEST_OF_A_CLASS = 3
 
 
 def detection_energies(head: Head, rows_are_anchors: bool) -> Energies:
@@ -79,7 +80,11 @@ class FinalF1(DetectorMetric):
     def compute(self, readings: Sequence[Reading]) -> OutputScore:
         found = Counter(kind for reading in readings for kind in reading.detail[0])
         kept = Counter(kind for reading in readings for kind in reading.detail[0] & reading.detail[1])
-        lost = (ClassLoss(kind, count, kept[kind]) for kind, count in sorted(found.items()) if kept[kind] < count / 2)
+        lost = (
+            ClassLoss(kind, count, kept[kind])
+            for kind, count in sorted(found.items())
+            if count >= _FEWEST_OF_A_CLASS and kept[kind] < count / 2
+        )
         return structs.replace(super().compute(readings), lost_classes=tuple(lost))
 
 
