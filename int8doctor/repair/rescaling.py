@@ -64,6 +64,11 @@ class Rescaling:
             totals |= {member: totals[member] + new if member in totals else new for member, new in found.items()}
         return totals
 
+    def unscaled(self) -> Candidate:
+        """With min-max ranges and no factors, so that comparing it with `applied` shows what the factors do."""
+        peaks = {member.tensor: float(figures.peaks.max()) or 1.0 for member, figures in self._statistics.items()}
+        return self._candidate.with_plan(self._candidate.plan.with_ranges(peaks))
+
     def applied(self, chosen: Mapping[ChannelGroup, Factors]) -> Candidate:
         """The same placement on the rescaled network, with min-max ranges for the tensors that changed."""
         old = self._candidate

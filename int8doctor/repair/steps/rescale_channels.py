@@ -61,7 +61,7 @@ def _choose(rescaling: Rescaling, start: Trial, search: Search, check: Sequence[
 
     # Rerunning from one group costs half a pass, so a round over all groups costs about two trials.
     batches = _some(check, max(2, 4 * len(search.batches) // len(options)))
-    before = harms(start.candidate, list(options))
+    before = harms(rescaling.unscaled(), list(options))
     chosen = {group: ranked[0] for group, ranked in options.items()}
     after = harms(rescaling.applied(chosen), list(options))
     loudest = sorted(after, key=after.__getitem__, reverse=True)[:_MOST_SEARCHED]
