@@ -38,11 +38,11 @@ class Rescaling:
 
     def _can_multiply(self, group: ChannelGroup) -> bool:
         """A Mul must come before the rounding: behind a float layer, or inside the INT8 layer that writes."""
-        layout, plan = self._candidate.layout, self._candidate.plan
+        network, plan = self._candidate.layout.network, self._candidate.plan
         for member in group.multiplied:
-            producer = layout.network.producer.get(member.tensor)
+            producer = network.producer.get(member.tensor)
             if producer and producer.id in plan.int8:
-                is_shared = group.is_branch and len(group.readers) < len(layout.network.consumers[member.tensor])
+                is_shared = group.is_branch and len(group.readers) < len(network.consumers[member.tensor])
                 if is_shared or producer.op not in (ops.POINTWISE - ops.SHUFFLES) | ops.WEIGHTED:
                     return False
         return True
@@ -88,16 +88,10 @@ class Rescaling:
                 rounding = replace(rounding, readers=rounding.readers - readers)
             roundings += [rounding] if rounding.readers else []
         # Codes that a Q/DQ model gave belong to the old weights.
-        weights = {
-            node: given if network.weights(network.producer[node]) is self._old_weights(node) else None
-            for node, given in old.plan.weights.items()
-        }
-        plan = replace(old.plan, roundings=tuple(roundings), weights=weights)
+        kept = {name for name, values in network.constants.items() if values is old.layout.network.constants.get(name)}
+        stale = (node for node in old.plan.weights if network.producer[node].inputs[1] not in kept)
+        plan = replace(old.plan.with_weights(dict.fromkeys(stale)), roundings=tuple(roundings))
         return Candidate(lay_out(network, plan.by_tensor), plan, {**old.renamed, **products})
-
-    def _old_weights(self, node_id: str) -> object:
-        network = self._candidate.layout.network
-        return network.weights(network.producer[node_id])
 
     def part(self, candidate: Candidate, group: ChannelGroup) -> Plan:
         """The roundings that the group's factors bear on, in the first candidate or in one that `applied` gave."""
@@ -111,8 +105,5 @@ def quickly_rescaled(evaluator: Evaluator, candidate: Candidate, batches: Sequen
     Its ranges are fitted to these batches, so score it on others.
     """
     rescaling = Rescaling(evaluator, candidate, batches)
-    return (
-        rescaling.applied({group: ranked[0] for group, ranked in rescaling.options.items()})
-        if rescaling.options
-        else None
-    )
+    chosen = {group: ranked[0] for group, ranked in rescaling.options.items()}
+    return rescaling.applied(chosen) if chosen else None

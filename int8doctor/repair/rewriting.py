@@ -27,6 +27,10 @@ _HELD_TENSORS = 4
 _CLEAR_GAIN = 0.97
 
 
+def some(batches: Sequence[int], most: int) -> list[int]:
+    return [batches[index] for index in spread(len(batches), most)]
+
+
 def activation_sizes(evaluator: Evaluator, candidate: Candidate, batch: int) -> Sizes:
     """From a run, since shape inference loses the shapes of most transformers."""
     names = evaluator.reference.comparable(candidate).activations()
@@ -34,13 +38,11 @@ def activation_sizes(evaluator: Evaluator, candidate: Candidate, batch: int) -> 
     return {name: array.shape for name, array in values.items() if getattr(array, "dtype", None) == "float32"}
 
 
-def float_agreement_db(evaluator: Evaluator, candidate: Candidate, batches: Sequence[int]) -> float:
-    """A rewritten network in FP32 against the user's model, as the SQNR of the output that differs most."""
-    run = evaluator.run(candidate.with_plan(Plan()))
+def float_agreement_db(evaluator: Evaluator, old: Candidate, new: Candidate, batches: Sequence[int]) -> float:
+    """Two networks in FP32, as the SQNR of the output that differs most."""
+    runs = [evaluator.run(candidate.with_plan(Plan())) for candidate in (old, new)]
     totals = dict.fromkeys(evaluator.reference.outputs, (0.0, 0.0))
-    for before, after in evaluator.each(
-        lambda b: (evaluator.fp32_outputs(b), run(b.feed)), batches, "Comparing in FP32"
-    ):
+    for before, after in evaluator.each(lambda batch: [run(batch.feed) for run in runs], batches, "Comparing in FP32"):
         for name, (signal, error) in totals.items():
             totals[name] = signal + energy(before[name]), error + noise(before[name], after[name])
     return min((sqnr_db(*sums) for sums in totals.values() if sums[1]), default=math.inf)
@@ -55,7 +57,7 @@ def sweep_batches(search: Search, candidate: Candidate, *parts: Sequence[int]) -
     sizes = activation_sizes(search.evaluator, candidate, parts[0][0])
     each = _HELD_TENSORS * 4 * max(map(math.prod, sizes.values()))
     share = _SWEEP_BYTES / (each * sum(map(len, parts)))
-    return [[part[index] for index in spread(len(part), max(1, int(len(part) * share)))] for part in parts]
+    return [some(part, max(1, int(len(part) * share))) for part in parts]
 
 
 def sweep_of(evaluator: Evaluator, candidate: Candidate, batches: Sequence[int]) -> Sweep:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from int8doctor.evaluate.reference import spread
 from int8doctor.evaluate.statistics import gather
 from int8doctor.graph.channel_groups import ChannelGroup
 from int8doctor.graph.layout import lay_out
@@ -11,7 +10,7 @@ from int8doctor.quant.candidate import Candidate
 from int8doctor.quant.channel_factors import Factors
 from int8doctor.repair.range_sets import range_sets
 from int8doctor.repair.rescaling import Rescaling
-from int8doctor.repair.rewriting import SAME_FUNCTION_DB, agreement_text, float_agreement_db, if_it_helps
+from int8doctor.repair.rewriting import SAME_FUNCTION_DB, agreement_text, float_agreement_db, if_it_helps, some
 from int8doctor.repair.search import Search
 from int8doctor.repair.trial import Attempt, Ranges, Trial
 from int8doctor.wording import counted
@@ -23,6 +22,7 @@ _CLEAR_GAIN = 0.8
 """Noise on a few samples jitters, so a measurement must beat the prediction's choice by this ratio."""
 _SPARED_FOR_MULS = 0.1
 """The least useful Muls are left out while that adds no more than this share to the noise."""
+_PERCENTILE = 99.99
 _METHODS = ("minmax", "mse", "percentile")
 
 Chosen = dict[ChannelGroup, Factors]
@@ -33,22 +33,18 @@ def rescale_channels(start: Trial, search: Search) -> Iterator[Trial]:
         return
     fit, check = search.split()
     evaluator = search.evaluator
-    rescaling = Rescaling(evaluator, start.candidate, _some(fit, _MOST_FITTING))
+    rescaling = Rescaling(evaluator, start.candidate, some(fit, _MOST_FITTING))
     chosen = _choose(rescaling, start, search, check) if rescaling.options else {}
     if not chosen:
         return
     candidate = rescaling.applied(chosen)
-    agreement = float_agreement_db(evaluator, candidate, _some(check, 4))
+    agreement = float_agreement_db(evaluator, start.candidate, candidate, some(check, 4))
     if agreement < SAME_FUNCTION_DB:
         return
     attempt, rivals = _calibrated(start.attempt, candidate, chosen, search)
     attempts = {name: attempt.placed(ranges=ranges) for name, ranges in rivals.items()}
     method = min(attempts, key=lambda name: search.harm_of(attempts[name].candidate, check, "Choosing ranges"))
     yield from if_it_helps(start, search, "channels rescaled", attempts[method], _sentence(chosen, agreement))
-
-
-def _some(batches: Sequence[int], most: int) -> list[int]:
-    return [batches[index] for index in spread(len(batches), most)]
 
 
 def _choose(rescaling: Rescaling, start: Trial, search: Search, check: Sequence[int]) -> Chosen:
@@ -60,7 +56,7 @@ def _choose(rescaling: Rescaling, start: Trial, search: Search, check: Sequence[
         return dict(zip(groups, search.impacts(candidate, plans, batches, "Weighing channel factors"), strict=True))
 
     # Rerunning from one group costs half a pass, so a round over all groups costs about two trials.
-    batches = _some(check, max(2, 4 * len(search.batches) // len(options)))
+    batches = some(check, max(2, 4 * len(search.batches) // len(options)))
     before = harms(rescaling.unscaled(), list(options))
     chosen = {group: ranked[0] for group, ranked in options.items()}
     after = harms(rescaling.applied(chosen), list(options))
@@ -78,9 +74,8 @@ def _choose(rescaling: Rescaling, start: Trial, search: Search, check: Sequence[
                     chosen[group], after[group] = tried[group], harm
 
     gains = {group: before[group] - after[group] for group in chosen if after[group] < before[group]}
-    spare = _SPARED_FOR_MULS * max(
-        search.harm(start) - sum(gains.values()), sum(map(min, before.values(), after.values()))
-    )
+    left = sum(map(min, before.values(), after.values()))
+    spare = _SPARED_FOR_MULS * max(left, search.harm(start) - sum(gains.values()))
     for group in sorted((g for g in gains if g.multiplied), key=lambda g: gains[g] / len(g.multiplied)):
         if gains[group] <= spare:
             spare -= gains.pop(group)
@@ -94,7 +89,7 @@ def _calibrated(
     evaluator, layout = search.evaluator, lay_out(candidate.layout.network)
     changed = {candidate.tensor(member.tensor) for group in chosen for member in group.slots}
     found = gather(evaluator, search.batches, sorted(changed), layout)
-    sets = range_sets(layout, found, None, 99.99, evaluator.reference.count(search.batches))
+    sets = range_sets(layout, found, None, _PERCENTILE, evaluator.reference.count(search.batches))
     rivals = {method: start.ranges | {name: sets[method][name] for name in changed} for method in _METHODS}
     peaks = {**start.peaks, **{name: found[name].top for name in changed}}
     return start.placed(layout, candidate.renamed, ranges=rivals["minmax"], peaks=peaks), rivals

@@ -8,7 +8,7 @@ from int8doctor.graph.layout import lay_out
 from int8doctor.graph.mask_constants import carrying, mask_constants, with_masks_of
 from int8doctor.quant.calibration import choose_range
 from int8doctor.quant.candidate import Candidate
-from int8doctor.repair.rewriting import SAME_FUNCTION_DB, agreement_text, float_agreement_db
+from int8doctor.repair.rewriting import SAME_FUNCTION_DB, agreement_text, float_agreement_db, some
 from int8doctor.repair.search import Search
 from int8doctor.repair.trial import Choice, Trial
 from int8doctor.wording import listed
@@ -28,17 +28,15 @@ def shrink_masks(start: Trial, search: Search) -> Iterator[Trial]:
     def resized(size: float) -> Candidate:
         return replace(old, layout=lay_out(with_masks_of(old.layout.network, masks, size), old.plan.by_tensor))
 
-    fit, check = search.split()
-    enough = (
-        size for size in _SIZES if float_agreement_db(evaluator, resized(size), fit[:_MOST_BATCHES]) >= SAME_FUNCTION_DB
-    )
+    fit, check = (some(part, _MOST_BATCHES) for part in search.split())
+    enough = (size for size in _SIZES if float_agreement_db(evaluator, old, resized(size), fit) >= SAME_FUNCTION_DB)
     if (size := _MARGIN * next(enough, 0)) == 0:
         return
     candidate = resized(size)
-    if (agreement := float_agreement_db(evaluator, candidate, check[:_MOST_BATCHES])) < SAME_FUNCTION_DB:
+    if (agreement := float_agreement_db(evaluator, old, candidate, check)) < SAME_FUNCTION_DB:
         return
     carriers = carrying(old.layout.network, masks).intersection(start.attempt.peaks)
-    shrunk = gather(evaluator, fit[:_MOST_BATCHES], sorted(carriers), candidate.layout) if carriers else {}
+    shrunk = gather(evaluator, fit, sorted(carriers), candidate.layout) if carriers else {}
     ranges = {name: Choice(choose_range(found, "minmax"), "minmax") for name, found in shrunk.items()}
     sentence = (
         f"Brought the mask constant {listed(list(masks))} from {max(masks.values()):.3g} to {size:g} in magnitude, "
