@@ -4,10 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from int8doctor.data.samples import Batch
 from int8doctor.graph.channel_flow import is_linear_layer, result_axis
 from int8doctor.graph.network import Array, Network, Node
-from int8doctor.metrics.padding import real_tokens
 from int8doctor.quant.plan import Plan
 from int8doctor.repair.rewriting import (
     if_it_helps,
@@ -24,6 +22,9 @@ from int8doctor.wording import counted
 
 _FEWEST_BATCHES = 3
 """A shift is trusted by how steady it is from batch to batch."""
+_OUTLIER = 3
+"""Times the median error. Rounding noise seldom goes beyond it."""
+_POSITIONS_FOR_MEDIAN = 64
 
 
 def correct_biases(start: Trial, search: Search) -> Iterator[Trial]:
@@ -34,24 +35,23 @@ def correct_biases(start: Trial, search: Search) -> Iterator[Trial]:
     (fitting,) = sweep_batches(search, candidate, fit)
     if not places or len(fitting) < _FEWEST_BATCHES:
         return
-    exact = _float_means(start, search, list(places), fitting)
-    sweep = sweep_of(evaluator, candidate, fitting)
+    exact = start.attempt.restored(start.attempt.unfitted).candidate.with_plan(Plan())
+    sweeps = [sweep_of(evaluator, side, fitting) for side in (exact, candidate)]
     tokens = tokens_of(evaluator, fitting)
     biases: dict[str, tuple[Node, int, Array]] = {}
     largest = 0.0
     for done, (node, (holder, index)) in enumerate(places.items()):
         evaluator.progress("Correcting biases", done, len(places))
-        results = sweep.advance(node.id)
-        means = [_channel_means(node, *pair) for pair in zip(results, tokens, strict=True)]
-        shift = _steady_part(exact[node] - np.array(means))
+        wanted, results = (sweep.advance(node.id) for sweep in sweeps)
+        shift = _steady_part([_typical_shift(node, *parts) for parts in zip(wanted, results, tokens, strict=True)])
+        along = shift.reshape(-1, *[1] * (-result_axis(node, results[0].ndim) - 1))
         for values in results:
-            values += shift.reshape(-1, *[1] * (-result_axis(node, values.ndim) - 1))
+            values += along
         old = network.constants.get(holder.inputs[index], 0) if index < len(holder.inputs) else 0
-        along = shift if holder is node else shift.reshape(-1, *[1] * (-result_axis(node, results[0].ndim) - 1))
-        biases[node.id] = holder, index, old + along / holder.attribute("beta", 1.0)
+        biases[node.id] = holder, index, old + shift / holder.attribute("beta", 1.0)
         largest = max(largest, float(np.abs(shift).max()) / (start.attempt.peaks.get(node.id) or np.inf))
     evaluator.progress("Correcting biases", len(places), len(places))
-    del sweep
+    del sweeps, wanted, results
     sentence = f"Corrected the biases of {counted(len(biases), 'layer')}, by at most {largest:.2%} of a layer's peak."
     yield from if_it_helps(start, search, "biases corrected", refitted(start.attempt, biases), sentence)
 
@@ -70,27 +70,17 @@ def _bias_of(network: Network, node: Node) -> tuple[Node, int] | None:
     )
 
 
-def _channel_means(node: Node, values: Array, tokens: Array | None) -> Array:
-    values = real_part(node, values, tokens)
-    axis = result_axis(node, values.ndim) % values.ndim
-    return values.mean(tuple(other for other in range(values.ndim) if other != axis))
+def _typical_shift(node: Node, exact: Array, rounded: Array, tokens: Array | None) -> Array:
+    """Each channel's mean error in one batch. A few clipped outliers must not move the bias of all positions."""
+    errors = real_part(node, exact - rounded, tokens)
+    errors = np.moveaxis(errors, result_axis(node, errors.ndim), 0)
+    errors = np.nan_to_num(errors.reshape(len(errors), -1), copy=False, posinf=0, neginf=0)
+    some = np.random.default_rng(0).permutation(errors.shape[1])[:_POSITIONS_FOR_MEDIAN]
+    limit = _OUTLIER * np.median(np.abs(errors[:, some]), axis=1, keepdims=True)
+    return np.clip(errors, -limit, limit).mean(1)
 
 
-def _float_means(start: Trial, search: Search, nodes: Sequence[Node], batches: Sequence[int]) -> dict[Node, Array]:
-    """Batches by channels for each node, in FP32 and with the constants as they were before any was fitted."""
-    exact = start.attempt.restored(start.attempt.unfitted).candidate.with_plan(Plan())
-    run = search.evaluator.run(exact, [node.id for node in nodes])
-
-    def work(batch: Batch) -> list[Array]:
-        values, tokens = run(batch.feed), real_tokens(batch.feed)
-        return [_channel_means(node, values[node.id], tokens) for node in nodes]
-
-    means = zip(*search.evaluator.each(work, batches, "Measuring means"), strict=True)
-    return dict(zip(nodes, map(np.array, means), strict=True))
-
-
-def _steady_part(shifts: Array) -> Array:
+def _steady_part(shifts: Sequence[Array]) -> Array:
     """Each channel's mean over the batches, shrunk towards zero as far as chance could explain it."""
-    shifts = np.nan_to_num(shifts.astype(np.float64), posinf=0, neginf=0)
-    mean, chance = shifts.mean(0), shifts.var(0, ddof=1) / len(shifts)
+    mean, chance = np.mean(shifts, 0, np.float64), np.var(shifts, 0, np.float64, ddof=1) / len(shifts)
     return (mean**3 / (mean**2 + chance + 1e-60)).astype(np.float32)

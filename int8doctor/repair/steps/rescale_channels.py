@@ -1,6 +1,7 @@
 """Evening out the channels of rounded tensors, with the strength searched for each group of them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from int8doctor.evaluate.statistics import gather
 from int8doctor.graph.channel_groups import ChannelGroup
@@ -22,6 +23,7 @@ _CLEAR_GAIN = 0.8
 """Noise on a few samples jitters, so a measurement must beat the prediction's choice by this ratio."""
 _SPARED_FOR_MULS = 0.1
 """The least useful Muls are left out while that adds no more than this share to the noise."""
+_MOST_HEADROOM = 0.25
 _PERCENTILE = 99.99
 _METHODS = ("minmax", "mse", "percentile")
 
@@ -89,7 +91,11 @@ def _calibrated(
     evaluator, layout = search.evaluator, lay_out(candidate.layout.network)
     changed = {candidate.tensor(member.tensor) for group in chosen for member in group.slots}
     found = gather(evaluator, search.batches, sorted(changed), layout)
-    sets = range_sets(layout, found, None, _PERCENTILE, evaluator.reference.count(search.batches))
+    samples = evaluator.reference.count(search.batches)
+    sets = range_sets(layout, found, None, _PERCENTILE, samples)
+    # Every channel now comes near the peak, so new samples pass it more often, and few samples understate it most.
+    headroom = 1 + min(2 / samples, _MOST_HEADROOM)
+    sets["minmax"] = {name: replace(choice, range=headroom * choice.range) for name, choice in sets["minmax"].items()}
     rivals = {method: start.ranges | {name: sets[method][name] for name in changed} for method in _METHODS}
     peaks = {**start.peaks, **{name: found[name].top for name in changed}}
     return start.placed(layout, candidate.renamed, ranges=rivals["minmax"], peaks=peaks), rivals
