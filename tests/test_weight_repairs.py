@@ -97,7 +97,9 @@ def coarse_layer(folder, width=64):
     weights = net.weights(width, width)
     weights[0] = 8
     product = net.op("MatMul", ["x", net.constant(weights)])
-    model = net.save(folder / "model.onnx", net.op("Flatten", [net.op("Add", [product, net.constant(np.zeros(width))])]))
+    model = net.save(
+        folder / "model.onnx", net.op("Flatten", [net.op("Add", [product, net.constant(np.zeros(width))])])
+    )
     samples = net.random.normal(size=(56, TOKENS, 4)) @ net.random.normal(size=(4, width)) + 1
     samples[..., 0] = 0
     np.save(folder / "data.npy", samples[:40].astype(np.float32))
