@@ -40,8 +40,8 @@ def peaks_of(values, block):
 
 @pytest.mark.parametrize("format", [FP8, NVFP4])
 def test_snapping_equals_a_cast_at_every_code_and_every_tie(format):
-    element = format.element.numpy()
-    codes = np.unique(np.arange(2**format.element.bitwidth, dtype=np.uint8).view(element).astype(np.float32))
+    element = format.dtype
+    codes = np.unique(np.arange(2**format.bits, dtype=np.uint8).view(element).astype(np.float32))
     codes = codes[np.isfinite(codes)]
     points = np.concatenate([codes, (codes[1:] + codes[:-1]) / 2])
     points = np.concatenate([points, np.nextafter(points, np.float32(1e9)), np.nextafter(points, np.float32(-1e9))])

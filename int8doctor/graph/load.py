@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnx_ir as ir
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, numpy_helper
 
@@ -21,6 +20,7 @@ from int8doctor.records.samples import InputSpec
 
 _OLDEST_OPSET = 7
 OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
+_FOUR_BITS = (TensorProto.INT4, TensorProto.UINT4, TensorProto.FLOAT4E2M1)
 _FEWEST_INPUTS = {
     **dict.fromkeys(ops.INT8_WEIGHTLESS, 1),
     **dict.fromkeys([*ops.WEIGHTED, "QuantizeLinear", "DequantizeLinear"], 2),
@@ -123,13 +123,14 @@ def _mapped(tensor: TensorProto, path: Path) -> Array:
             f"the weights `{tensor.name}` lie outside the model's folder, at `{location}`; "
             "save the model with its weights beside it"
         )
-    element = ir.DataType(tensor.data_type)
-    size = math.ceil(math.prod(tensor.dims) * element.itemsize)
+    dtype, count = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type), math.prod(tensor.dims)
+    is_packed = tensor.data_type in _FOUR_BITS
+    size = (count + 1) // 2 if is_packed else count * dtype.itemsize
     with open_input(file, "external weights file") as stream:
         stored = np.asarray(np.memmap(stream, np.uint8, "r", int(entries.get("offset", 0)), (size,)))
-    if element.itemsize < 1:
-        return ir.PackedTensor(stored, element, shape=ir.Shape(tensor.dims)).numpy()
-    return stored.view(element.numpy()).reshape(tuple(tensor.dims))
+    if is_packed:
+        return numpy_helper.to_array(TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=bytes(stored)))
+    return stored.view(dtype).reshape(tuple(tensor.dims))
 
 
 def _widened(original: onnx.NodeProto, path: Path) -> onnx.NodeProto:

@@ -13,7 +13,7 @@ from int8doctor.graph.load import OTHER_FLOATS
 from int8doctor.graph.network import Network, fresh_name, output_axis
 from int8doctor.graph.validity import PLUGIN_DOMAIN, is_plugin_in_onnx_domain
 from int8doctor.quant.candidate import Candidate
-from int8doctor.quant.formats.nodes import NodeWriter
+from int8doctor.quant.formats.writer import NodeWriter
 from int8doctor.quant.plan import NETWORK_OUTPUT, Plan, Rounding
 from int8doctor.quant.retype import retype
 from int8doctor.quant.weights import RoundedWeights

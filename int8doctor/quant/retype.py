@@ -9,7 +9,7 @@ from onnx_ir import DataType
 from int8doctor.graph import ops
 from int8doctor.graph.network import Network, fresh_name
 from int8doctor.graph.shapes import infer_shapes
-from int8doctor.quant.formats.nodes import KEEPS_FP32
+from int8doctor.quant.formats.writer import KEEPS_FP32
 from int8doctor.records.scales import FP16_MAX
 
 # Squares and sums overflow first, so reductions and hand-written normalization stay in FP32.

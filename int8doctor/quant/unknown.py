@@ -3,12 +3,11 @@
 import re
 
 import onnx
-from onnx_ir import DataType
 
 from int8doctor.errors import InputError
 from int8doctor.graph.network import Network, Node, subgraphs
 from int8doctor.quant.formats import FORMATS
-from int8doctor.quant.formats.nodes import QdqPair
+from int8doctor.quant.formats.pair import QdqPair
 from int8doctor.quant.plan import Plan
 from int8doctor.wording import listed
 
@@ -53,17 +52,17 @@ def _hides_quantizer(node: Node) -> bool:
     return any(_quantizes(inner) for body in subgraphs(node.proto) for inner in body.node)
 
 
-def _element(node: Node, network: Network) -> DataType | None:
+def _element(node: Node, network: Network) -> int | None:
     if node.proto.op_type not in _LINEAR:
         return None
     pair = QdqPair.ending_at(node, network) or QdqPair(network, node, node)
     zero = pair.operand(node, 2)
-    return pair.element if zero is None else DataType.from_numpy(zero.dtype)
+    return pair.element if zero is None else onnx.helper.np_dtype_to_tensor_dtype(zero.dtype)
 
 
 def _is_plain_integer(node: Node, network: Network) -> bool:
     element = _element(node, network)
-    is_wide = element is None or (element.is_integer() and element.bitwidth >= 8)
+    is_wide = element is None or onnx.helper.tensor_dtype_to_np_dtype(element).kind in "iu"
     return node.op.removeprefix("com.microsoft.") in _LINEAR and is_wide
 
 
@@ -71,7 +70,11 @@ def _form(node: Node, network: Network) -> str:
     if _hides_quantizer(node):
         return f"inside the body of this {node.op}"
     element, block = _element(node, network), node.attribute("block_size")
-    details = [node.op, element.name if element else "", f"blocks of {block}" if block else ""]
+    details = [
+        node.op,
+        onnx.TensorProto.DataType.Name(element) if element else "",
+        f"blocks of {block}" if block else "",
+    ]
     if not node.attribute("saturate", 1):
         details.append("saturate=0")
     return ", ".join(filter(None, details))

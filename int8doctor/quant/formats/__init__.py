@@ -6,8 +6,8 @@ from int8doctor.quant.formats.fp8 import Fp8
 from int8doctor.quant.formats.int4 import Int4
 from int8doctor.quant.formats.int8 import Int8
 from int8doctor.quant.formats.mxfp8 import Mxfp8
-from int8doctor.quant.formats.nodes import QdqPair
 from int8doctor.quant.formats.nvfp4 import Nvfp4
+from int8doctor.quant.formats.pair import QdqPair
 from int8doctor.quant.formats.scaling import Scaling
 
 __all__ = ["FORMATS", "FP8", "INT4", "INT8", "MXFP8", "NVFP4", "Format", "Lifted", "Scaling", "read_quantizer"]

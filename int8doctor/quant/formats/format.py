@@ -2,17 +2,21 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar
 
 import ml_dtypes
 import numpy as np
-import onnx_ir as ir
+from onnx import helper
 
 from int8doctor.graph.network import Array, Node, channel_peaks, output_axis
 from int8doctor.quant.formats.arithmetic import ARRAYS, Arithmetic, Values, nearest_float
-from int8doctor.quant.formats.nodes import NodeWriter, QdqPair
+from int8doctor.quant.formats.pair import QdqPair
 from int8doctor.quant.formats.scaling import Scaling, block_peaks
 from int8doctor.records.comparison import FormatName
+
+if TYPE_CHECKING:
+    from int8doctor.quant.formats.writer import NodeWriter, Value
 
 _FEWEST_OCTAVES = 6
 
@@ -33,8 +37,8 @@ class Format:
     """The defaults are those of a float type under constant scales, in standard Q/DQ nodes."""
 
     name: ClassVar[FormatName]
-    element: ClassVar[ir.DataType]
-    """The type of its codes."""
+    element: ClassVar[int]
+    """ONNX's number for the type of its codes."""
     opset: ClassVar[int]
     """The oldest in which it can be written."""
     layers: ClassVar[str]
@@ -55,10 +59,18 @@ class Format:
     def label(self) -> str:
         return self.name.upper()
 
+    @cached_property
+    def dtype(self) -> np.dtype:
+        return helper.tensor_dtype_to_np_dtype(self.element)
+
+    @property
+    def bits(self) -> int:
+        return int(ml_dtypes.finfo(self.dtype).bits)
+
     @property
     def largest(self) -> float:
         """Its largest code."""
-        return float(ml_dtypes.finfo(self.element.numpy()).max)
+        return float(ml_dtypes.finfo(self.dtype).max)
 
     @property
     def span(self) -> float:
@@ -68,11 +80,11 @@ class Format:
     @property
     def finest(self) -> float:
         """The smallest magnitude that keeps its full precision, in the same units."""
-        return float(ml_dtypes.finfo(self.element.numpy()).smallest_normal)
+        return float(ml_dtypes.finfo(self.dtype).smallest_normal)
 
     @property
     def significant_bits(self) -> int:
-        return int(ml_dtypes.finfo(self.element.numpy()).nmant) + 1
+        return int(ml_dtypes.finfo(self.dtype).nmant) + 1
 
     @property
     def most_headroom(self) -> float:
@@ -82,7 +94,7 @@ class Format:
     @property
     def half_top_step(self) -> float:
         """Half the gap below a float format's largest code, as a share of that code."""
-        limits = ml_dtypes.finfo(self.element.numpy())
+        limits = ml_dtypes.finfo(self.dtype)
         return float(limits.eps) * 2.0 ** (limits.maxexp - 2) / self.largest
 
     def suits(self, node: Node, weights: Array) -> bool:
@@ -96,7 +108,7 @@ class Format:
 
     def snap(self, units: Values, on: Arithmetic = ARRAYS) -> Values:
         """The nearest codes, as floats, with ties to even."""
-        return nearest_float(units, self.element.numpy(), on)
+        return nearest_float(units, self.dtype, on)
 
     def activation_scaling(self, scale: Array, axis: int) -> Scaling:
         """From the one scale that a model stores for an activation."""
@@ -120,7 +132,7 @@ class Format:
     def encode(self, weights: Array, scaling: Scaling) -> Array:
         with np.errstate(all="ignore"):
             units = np.nan_to_num(weights / scaling.steps(weights.shape), copy=False)
-        return np.asarray(self.snap(units)).astype(self.element.numpy())
+        return np.asarray(self.snap(units)).astype(self.dtype)
 
     def decode(self, codes: Array, scaling: Scaling) -> Array:
         values = codes.astype(np.float32)
@@ -130,11 +142,11 @@ class Format:
         values *= np.nan_to_num(scaling.steps(codes.shape), posinf=0, neginf=0)
         return values
 
-    def emit(self, writer: NodeWriter, value: ir.Value, scaling: Scaling) -> ir.Value:
+    def emit(self, writer: "NodeWriter", value: "Value", scaling: Scaling) -> "Value":
         """Write the nodes that round a float tensor."""
         return writer.linear(value, scaling, self.element)
 
-    def emit_codes(self, writer: NodeWriter, codes: ir.Value, scaling: Scaling) -> ir.Value:
+    def emit_codes(self, writer: "NodeWriter", codes: "Value", scaling: Scaling) -> "Value":
         """Write the nodes that turn stored codes into weights."""
         return writer.linear(codes, scaling, self.element, stored=True)
 

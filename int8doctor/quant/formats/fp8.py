@@ -1,13 +1,17 @@
 """FP8 E4M3: scaled as INT8 is, but with three bits of precision at every size from 2^-6 to 448."""
 
 import math
+from typing import TYPE_CHECKING
 
-import onnx_ir as ir
+from onnx import TensorProto
 
 from int8doctor.graph.network import Array, Node
 from int8doctor.quant.formats.format import Format, Lifted
-from int8doctor.quant.formats.nodes import NodeWriter, QdqPair
+from int8doctor.quant.formats.pair import QdqPair
 from int8doctor.quant.formats.scaling import Scaling
+
+if TYPE_CHECKING:
+    from int8doctor.quant.formats.writer import NodeWriter, Value
 
 # TensorRT has no FP8 convolution for few channels or large filters, so NVIDIA's quantizer skips them too.
 _FEW_CHANNELS = 16
@@ -19,7 +23,7 @@ _OUTPUT_DTYPE_OPSET = 21
 
 class Fp8(Format):
     name = "fp8"
-    element = ir.DataType.FLOAT8E4M3FN
+    element = TensorProto.FLOAT8E4M3FN
     opset = 19
     layers = "matrix multiplies, and dense convolutions of over 16 channels and at most 32 taps"
 
@@ -32,7 +36,7 @@ class Fp8(Format):
     def opset_behind(self, op: str | None) -> int:
         return _OUTPUT_DTYPE_OPSET if op in _CLAMPS else self.opset
 
-    def emit(self, writer: NodeWriter, value: ir.Value, scaling: Scaling) -> ir.Value:
+    def emit(self, writer: "NodeWriter", value: "Value", scaling: Scaling) -> "Value":
         producer = value.producer()
         return writer.linear(value, scaling, self.element, typed_by_zero=not (producer and producer.op_type in _CLAMPS))
 

@@ -1,23 +1,23 @@
 """INT8: one scale for an activation, and one for each output channel of the weights."""
 
 import numpy as np
-from onnx_ir import DataType
+from onnx import TensorProto
 
 from int8doctor.graph.network import Array, Node
 from int8doctor.quant.formats.arithmetic import ARRAYS, Arithmetic, Values
 from int8doctor.quant.formats.format import Lifted
 from int8doctor.quant.formats.integer import IntegerFormat
-from int8doctor.quant.formats.nodes import QdqPair
+from int8doctor.quant.formats.pair import QdqPair
 from int8doctor.quant.formats.scaling import Scaling
 
-_BYTES = (DataType.INT8, DataType.UINT8)
-_WIDER = (DataType.INT16, DataType.UINT16, DataType.INT32)
+_BYTES = (TensorProto.INT8, TensorProto.UINT8)
+_WIDER = (TensorProto.INT16, TensorProto.UINT16, TensorProto.INT32)
 """TensorRT refuses these. Constants in them, such as biases, are still read."""
 
 
 class Int8(IntegerFormat):
     name = "int8"
-    element = DataType.INT8
+    element = TensorProto.INT8
     opset = 13
     layers = "convolutions and matrix multiplies"
 

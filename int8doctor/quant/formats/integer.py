@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
+from onnx import helper
 
 from int8doctor.graph.network import Array, Node
 from int8doctor.quant.formats.arithmetic import ARRAYS, Arithmetic, Values
 from int8doctor.quant.formats.format import Format
-from int8doctor.quant.formats.nodes import QdqPair
+from int8doctor.quant.formats.pair import QdqPair
 from int8doctor.quant.formats.scaling import Scaling
 
 _MOST_HEADROOM = 3.0
@@ -19,8 +20,12 @@ class IntegerFormat(Format):
     is_integer = True
 
     @property
+    def bits(self) -> int:
+        return int(ml_dtypes.iinfo(self.dtype).bits)
+
+    @property
     def largest(self) -> float:
-        return float(ml_dtypes.iinfo(self.element.numpy()).max)
+        return float(ml_dtypes.iinfo(self.dtype).max)
 
     @property
     def finest(self) -> float:
@@ -28,7 +33,7 @@ class IntegerFormat(Format):
 
     @property
     def significant_bits(self) -> int:
-        return self.element.bitwidth - 1
+        return self.bits - 1
 
     @property
     def most_headroom(self) -> float:
@@ -53,6 +58,6 @@ class IntegerFormat(Format):
         scaling, element = pair.scaling(node), pair.element
         if scaling is None or element is None:
             return None
-        zero = np.zeros((), element.numpy()) if scaling.zero is None else scaling.zero
+        zero = np.zeros((), helper.tensor_dtype_to_np_dtype(element)) if scaling.zero is None else scaling.zero
         is_symmetric = element == self.element and not zero.astype(np.float32).any()
         return replace(scaling, zero=None if is_symmetric else zero)

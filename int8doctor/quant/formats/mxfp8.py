@@ -5,15 +5,19 @@ An activation's scales are computed wholly at run time, so it has no range that 
 
 import math
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-import onnx_ir as ir
+from onnx import TensorProto, helper
 
 from int8doctor.graph.network import Array, Node
 from int8doctor.quant.formats.arithmetic import ARRAYS, Arithmetic, Values
 from int8doctor.quant.formats.format import Format, Lifted
-from int8doctor.quant.formats.nodes import NodeWriter, QdqPair
+from int8doctor.quant.formats.pair import QdqPair
 from int8doctor.quant.formats.scaling import Scaling
+
+if TYPE_CHECKING:
+    from int8doctor.quant.formats.writer import NodeWriter, Value
 
 _DYNAMIC = "TRT_MXFP8DynamicQuantize"
 _EXPONENT_BIAS = 127
@@ -22,7 +26,7 @@ _LEAST_SCALE = 2.0**-126
 
 class Mxfp8(Format):
     name = "mxfp8"
-    element = ir.DataType.FLOAT8E4M3FN
+    element = TensorProto.FLOAT8E4M3FN
     opset = 19
     layers = "matrix multiplies over a multiple of 32 values"
     block = 32
@@ -50,7 +54,7 @@ class Mxfp8(Format):
         scaling = super().fit(node, weights, clip)
         return replace(scaling, scale=_next_power_of_two(scaling.scale, ARRAYS))
 
-    def emit(self, writer: NodeWriter, value: ir.Value, scaling: Scaling) -> ir.Value:
+    def emit(self, writer: "NodeWriter", value: "Value", scaling: Scaling) -> "Value":
         codes, scales = writer.node(
             _DYNAMIC,
             [value],
@@ -58,11 +62,11 @@ class Mxfp8(Format):
             "scale",
             axis=scaling.axis,
             block_size=scaling.block,
-            output_dtype=int(self.element),
+            output_dtype=self.element,
         ).outputs
         return _dequantized(writer, codes, scales, scaling)
 
-    def emit_codes(self, writer: NodeWriter, codes: ir.Value, scaling: Scaling) -> ir.Value:
+    def emit_codes(self, writer: "NodeWriter", codes: "Value", scaling: Scaling) -> "Value":
         assert scaling.scale is not None
         exponents = (np.rint(np.log2(scaling.scale)) + _EXPONENT_BIAS).astype(np.uint8)
         return _dequantized(writer, codes, writer.constant("scale", exponents), scaling)
@@ -82,7 +86,7 @@ class Mxfp8(Format):
         scaling = super()._read_scaling(pair, node)
         if scaling is None or scaling.scale is None:
             return None
-        if ir.DataType.from_numpy(scaling.scale.dtype) not in (ir.DataType.UINT8, ir.DataType.FLOAT8E8M0):
+        if helper.np_dtype_to_tensor_dtype(scaling.scale.dtype) not in (TensorProto.UINT8, TensorProto.FLOAT8E8M0):
             return None
         exponents = scaling.scale.view(np.uint8).astype(np.int32) - _EXPONENT_BIAS
         with np.errstate(over="ignore"):
@@ -99,12 +103,12 @@ def _next_power_of_two(values: Values, on: Arithmetic) -> Values:
     return on.maximum(on.maximum((shift + values) - shift, values), _LEAST_SCALE)
 
 
-def _dequantized(writer: NodeWriter, codes: ir.Value, scales: ir.Value, scaling: Scaling) -> ir.Value:
+def _dequantized(writer: "NodeWriter", codes: "Value", scales: "Value", scaling: Scaling) -> "Value":
     return writer.node(
         "TRT_MXFP8DequantizeLinear",
         [codes, scales],
         "dequantized",
         axis=scaling.axis,
         block_size=scaling.block,
-        output_dtype=int(ir.DataType.FLOAT),
+        output_dtype=TensorProto.FLOAT,
     ).outputs[0]

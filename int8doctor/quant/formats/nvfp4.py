@@ -3,15 +3,20 @@
 An activation's block scales are computed at run time, so the model stores only its outer scale.
 """
 
+from typing import TYPE_CHECKING
+
 import numpy as np
-import onnx_ir as ir
+from onnx import TensorProto
 
 from int8doctor.graph.network import Array, Node
 from int8doctor.quant.formats.arithmetic import ARRAYS, Arithmetic, Values
 from int8doctor.quant.formats.format import Format, Lifted, input_axis
 from int8doctor.quant.formats.fp8 import Fp8
-from int8doctor.quant.formats.nodes import NodeWriter, QdqPair
+from int8doctor.quant.formats.pair import QdqPair
 from int8doctor.quant.formats.scaling import Scaling, block_peaks
+
+if TYPE_CHECKING:
+    from int8doctor.quant.formats.writer import NodeWriter, Value
 
 _DYNAMIC = "TRT_FP4DynamicQuantize"
 _SCALES = Fp8()
@@ -21,7 +26,7 @@ _TINY = float(np.finfo(np.float32).tiny)
 
 class Nvfp4(Format):
     name = "nvfp4"
-    element = ir.DataType.FLOAT4E2M1
+    element = TensorProto.FLOAT4E2M1
     opset = 23
     layers = "matrix multiplies over a multiple of 16 values"
     block = 16
@@ -56,7 +61,7 @@ class Nvfp4(Format):
         scales = _SCALES.snap(peaks * np.asarray(clip, np.float32) / (np.float32(self.largest) * outer))
         return Scaling(np.maximum(scales, np.float32(_LEAST_BLOCK_SCALE)), axis, self.block, outer=float(outer))
 
-    def emit(self, writer: NodeWriter, value: ir.Value, scaling: Scaling) -> ir.Value:
+    def emit(self, writer: "NodeWriter", value: "Value", scaling: Scaling) -> "Value":
         outer = writer.constant("outer_scale", np.array(scaling.outer, np.float32))
         codes, scales = writer.node(
             _DYNAMIC,
@@ -65,13 +70,13 @@ class Nvfp4(Format):
             "scale",
             axis=scaling.axis,
             block_size=scaling.block,
-            scale_type=int(_SCALES.element),
+            scale_type=_SCALES.element,
         ).outputs
         return _dequantized(writer, codes, scales, outer, scaling)
 
-    def emit_codes(self, writer: NodeWriter, codes: ir.Value, scaling: Scaling) -> ir.Value:
+    def emit_codes(self, writer: "NodeWriter", codes: "Value", scaling: Scaling) -> "Value":
         assert scaling.scale is not None
-        scales = writer.constant("scale", scaling.scale.astype(_SCALES.element.numpy()))
+        scales = writer.constant("scale", scaling.scale.astype(_SCALES.dtype))
         outer = writer.constant("outer_scale", np.array(scaling.outer, np.float32))
         return _dequantized(writer, codes, scales, outer, scaling)
 
@@ -99,7 +104,7 @@ class Nvfp4(Format):
         return Lifted(self, pair.source, scaling, self.encode(values, scaling) if pair.quantize else values)
 
 
-def _dequantized(writer: NodeWriter, codes: ir.Value, scales: ir.Value, outer: ir.Value, scaling: Scaling) -> ir.Value:
+def _dequantized(writer: "NodeWriter", codes: "Value", scales: "Value", outer: "Value", scaling: Scaling) -> "Value":
     steps = writer.node("DequantizeLinear", [scales, outer], "steps", fp32=True).outputs[0]
     return writer.node(
         "DequantizeLinear", [codes, steps], "dequantized", fp32=True, axis=scaling.axis, block_size=scaling.block

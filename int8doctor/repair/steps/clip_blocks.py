@@ -43,7 +43,7 @@ def clip_blocks(start: Trial, search: Search) -> Iterator[Trial]:
 def _searched_block(candidate: Candidate, node: Node) -> int:
     """The size of the node's blocks, or 0. With eight bits, steps are fine enough that clipping only loses."""
     rounded, weights = candidate.plan.weights.get(node.id), candidate.layout.network.weights(node)
-    if rounded is None or rounded.scaling is None or rounded.format.element.bitwidth > 4:
+    if rounded is None or rounded.scaling is None or rounded.format.bits > 4:
         return 0
     is_product = weights is not None and weights.ndim == 2 and not node.attribute("transA", 0)
     return rounded.scaling.block if is_product else 0
