@@ -94,6 +94,12 @@ def names_in_prose(text: str, origin: str) -> Iterator[Name]:
     yield from (Name(f"IBuilderConfig.{name}", False, origin) for name in re.findall(r"\bconfig\.(\w+_\w+)", text))
 
 
+def strings_of(file: Path) -> str:
+    """Its messages, without its code, which may have a `config` of another kind."""
+    nodes = ast.walk(ast.parse(file.read_text()))
+    return "\n".join(node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
+
+
 def generated_names() -> Iterator[Name]:
     """From a fix that has every kind of pin."""
 
@@ -128,7 +134,7 @@ def names_for(version: str) -> list[Name]:
     if reads_caches:
         groups["the recipes"] = generated_names()
         sources = [*(ROOT / "rules").glob("*.py"), *(ROOT / "int8doctor").rglob("*.py")]
-        groups["the advice"] = (name for file in sources for name in names_in_prose(file.read_text(), file.name))
+        groups["the advice"] = (name for file in sources for name in names_in_prose(strings_of(file), file.name))
     names: set[Name] = set()
     for origin, group in groups.items():
         if not (found := set(group)):

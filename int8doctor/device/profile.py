@@ -34,6 +34,8 @@ def read_profile(path: Path) -> dict[str, float]:
         raise InputError(f"{path.name} is not a trtexec profile ({error}); {_EXPORT}") from error
     times: dict[str, float] = {}
     for entry in entries:
+        if (entry.name is None) != (entry.average_ms is None):
+            raise InputError(f"{path.name} has an entry without its name or its `averageMs`; {_EXPORT}")
         if entry.name is not None and entry.average_ms is not None:
             times[entry.name] = times.get(entry.name, 0.0) + entry.average_ms
     if not any(times.values()):
