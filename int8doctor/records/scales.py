@@ -4,9 +4,7 @@ import math
 
 from msgspec import Struct
 
-from int8doctor.records.versions import Version as Version
-from int8doctor.records.versions import dotted as dotted
-from int8doctor.records.versions import packed
+from int8doctor.records.versions import Version, packed
 
 STEPS = 127
 """INT8 steps between zero and a tensor's range: range = scale * STEPS."""
