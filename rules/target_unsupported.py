@@ -14,7 +14,6 @@ from int8doctor.rulekit import (
     Target,
     counted,
     device_name,
-    dla_obstacle,
     gpu_obstacle,
     listed,
     number,
@@ -43,7 +42,8 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     log = evidence.log or BuildLog()
     scales = evidence.scales if evidence.scales and evidence.scales.format != "qdq" else None
     model = evidence.model
-    for obstacle in obstacles(target, model.qdq.formats if model and model.qdq and model.qdq.formats else ["int8"]):
+    found = obstacles(target, model.qdq.formats if model and model.qdq and model.qdq.formats else ["int8"])
+    for obstacle in found:
         yield RULE.finding(obstacle.message, obstacle.help, notes=obstacle.notes)
     if not gpu_obstacle(target) and (event := log.event("unsupported-sm")):
         yield RULE.finding(
@@ -59,7 +59,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
             "run `int8doctor convert MODEL SCALES -o model.qdq.onnx` and build that model",
             notes=["from TensorRT 11, INT8 comes only from Q/DQ nodes in the ONNX file"],
         )
-    elif target.dla and not dla_obstacle(target):
+    elif target.dla and not found:
         yield from _dla(target, evidence.scales, model)
 
 

@@ -80,7 +80,8 @@ def test_profiles_that_cannot_be_used(tmp_path):
     assert "not a trtexec profile" in refusal("inspect", *options[:3], options[1])
     for times, words in (
         ({"other": 1.0}, "other layers"),
-        ({}, "no layer times"), ({None: 1.0}, "without its name"),
+        ({}, "no layer times"),
+        ({None: 1.0}, "without its name"),
         ({"a": -1}, "not a trtexec profile"),
     ):
         assert words in refusal("inspect", *options[:3], write_profile(tmp_path / "bad.json", times))

@@ -92,3 +92,11 @@ def written_models_build(unchecked_models):
         if compiled.refused:
             assert refusal_kind("\n".join(compiled.errors)) is None, (path, compiled.errors)
             assert fails_without_qdq(path, compiled), (path, compiled.errors)
+
+
+@pytest.fixture
+def writes_what_tensorrt_refuses(written_models_build, unchecked_models):
+    """For a test of such a form, on purpose."""
+    earlier = len(unchecked_models)
+    yield
+    del unchecked_models[earlier:]
