@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from int8doctor.backends.integer_kernels import is_exact_here, on_integer_kernels
 from int8doctor.backends.segments import Segments
 from int8doctor.backends.slices import Slices
 from int8doctor.backends.whole import WholeRun
@@ -32,6 +33,7 @@ Result = TypeVar("Result")
 _AFFORDABLE_MACS = 6e9
 _MACS_PER_CALL = 2e6
 """Running a layer at all takes about as long as this much work."""
+_INTEGER_KERNEL_MACS = 5e7
 _FEWEST_PILOTS = 32
 _RUNNING = "Running the samples"
 
@@ -59,10 +61,14 @@ class Evaluator:
     def run(self, candidate: Candidate, tensors: Sequence[str] = ()) -> Run:
         """The whole candidate as one session, which gives these tensors, or else the outputs."""
         self._free(lambda key: isinstance(key, tuple))
-        network = self.reference.comparable(candidate).network
+        layout = self.reference.comparable(candidate)
+        network, plan = layout.network, candidate.plan
         if tensors and network.producer.keys().isdisjoint(tensors):  # onnxruntime refuses a model without nodes
             return lambda feed: {name: feed[name] for name in tensors}
-        return WholeRun(network, candidate.plan, self.provider, tensors or self.reference.outputs)
+        is_worth_it = plan.weights and sum(layer.macs for layer in layout.layers) >= _INTEGER_KERNEL_MACS
+        if is_worth_it and self.provider == "cpu" and is_exact_here():
+            network, plan = on_integer_kernels(layout, plan)
+        return WholeRun(network, plan, self.provider, tensors or self.reference.outputs)
 
     def segments(self, candidate: Candidate) -> Segments:
         """The candidate's network as one session for each layer."""

@@ -36,11 +36,11 @@ def assemble(
     graph = helper.make_graph(nodes, "graph", list(inputs), [onnx.ValueInfoProto(name=n) for n in outputs])
     weights = {}
     for name, values in constants.items():
-        if values.size <= _INLINE_ELEMENTS or values.dtype != np.float32:
+        if values.size <= _INLINE_ELEMENTS or values.dtype not in (np.float32, np.int8):
             graph.initializer.append(numpy_helper.from_array(values, name))
             continue
         weights[name] = values
-        declared = graph.initializer.add(name=name, data_type=onnx.TensorProto.FLOAT, dims=values.shape)
+        declared = graph.initializer.add(name=name, data_type=helper.np_dtype_to_tensor_dtype(values.dtype), dims=values.shape)
         declared.data_location = onnx.TensorProto.EXTERNAL
         declared.external_data.add(key="location", value="in-memory")
     versions = {entry.domain: entry.version for entry in network.shell.opset_import} | {"": network.opset}
