@@ -132,6 +132,10 @@ def _check_options(settings: Settings) -> None:
         raise InputError("--device-outputs and --backend tensorrt are two engines; give one of them")
     if settings.device_outputs and not settings.data:
         raise InputError("--device-outputs needs the inputs that the device ran; add --data")
+    if settings.backend == "tensorrt" or settings.compile:
+        from int8doctor.api.deploying import require_tools
+
+        require_tools(settings)
 
 
 def _read_baseline(path: Path) -> Report:

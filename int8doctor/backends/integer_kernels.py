@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from int8doctor.backends.sessions import Session
 from int8doctor.errors import Int8DoctorError
@@ -31,9 +31,9 @@ def is_exact_here() -> bool:
     """Without VNNI or a dot-product instruction, the kernel adds pairs of products in 16 bits, and those saturate."""
     data, weights = np.full((5, 70), 255, np.uint8), np.full((70, 33), 127, np.int8)
     weights[::7] = -128
-    inputs = {"weights": weights, "one": np.ones((), np.float32), "zero": np.array(128, np.uint8)}
+    inputs: dict[str, Array] = {"weights": weights, "one": np.ones((), np.float32), "zero": np.array(128, np.uint8)}
     node = helper.make_node(_PRODUCT, ["data", "weights", "one", "one", "zero"], ["sums"], domain=_DOMAIN)
-    constants = [helper.make_tensor(n, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape, v) for n, v in inputs.items()]
+    constants = [numpy_helper.from_array(values, name) for name, values in inputs.items()]
     graph = helper.make_graph([node], "check", [typed("data", "uint8")], [typed("sums", "float32")], constants)
     opsets = [helper.make_opsetid("", 13), helper.make_opsetid(_DOMAIN, 1)]
     try:
@@ -91,8 +91,8 @@ class _Writer:
         matrix = np.ascontiguousarray(codes.T if node.op != "Conv" and axis == 0 else codes.reshape(-1, len(scales)))
         operands = (rows, matrix, step, scales.copy(), zero, "", *([bias] if bias.size else []))
         sums = self._add(_PRODUCT, *operands, domain=_DOMAIN)
-        last = ("Transpose", {"perm": [0, 3, 1, 2]}) if node.op == "Conv" else ("Identity", {})
-        self.nodes.append(Node.of(helper.make_node(last[0], [sums], [node.id], node.proto.name, **last[1])))
+        sums = self._add("Transpose", sums, perm=[0, 3, 1, 2]) if node.op == "Conv" else sums
+        self.nodes.append(Node.of(helper.make_node("Identity", [sums], [node.id], node.proto.name)))
         return True
 
     def _suits(self, node: Node, weights: Array) -> bool:

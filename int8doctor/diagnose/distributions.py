@@ -26,7 +26,7 @@ def measure_distributions(
     multiplied = {name for name in tensors if any(node.op in ("MatMul", "Gemm") for node in network.consumers[name])}
 
     def work(batch: Batch) -> list[tuple[Array, Array, Array | None]]:
-        fp32 = segments.float_pass(batch.feed)
+        fp32 = evaluator.float_pass(segments, batch)
         return [_spread(np.abs(fp32[n]), peaks[n], n in convolved and n not in multiplied) for n in tensors]
 
     by_tensor = zip(*evaluator.each(work, batches, "Drawing histograms"), strict=True)

@@ -14,10 +14,10 @@ from int8doctor.diagnose.probes import (
     layers_of,
     measure_errors,
     own_part,
-    screened,
     total_errors,
     with_views_merged,
 )
+from int8doctor.diagnose.screening import Screening, Stretch
 from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.evaluate.reference import spread
 from int8doctor.graph.fusion import FusedLayer
@@ -33,6 +33,13 @@ _COMPARED_BATCHES = (4, 32)
 _PROBE_BATCHES = 8
 _SCREENING_BATCHES = 2
 _MOST_CONTENDERS = 8
+_STRETCHES = {True: 12, False: 4}
+"""To begin with, by whether suspects must be found among them."""
+_LOPSIDED = 0.03
+"""Weights with under this share of a layer's own error are not what makes it a suspect."""
+_MOST_MEASURED = 150
+_PASSES_AFFORDED = 4
+"""Every layer's impact is measured where that takes under about half a second. Larger models are screened."""
 _MATERIAL = 0.5
 """A faulty range does harm once its noise is this share of all sound layers' noise together."""
 _NEGLIGIBLE = 1e-7
@@ -54,7 +61,7 @@ class Layerwise:
 def compare_layers(
     evaluator: Evaluator, peaks: Mapping[str, float], samples: SampleSet, range_fault: RangeFault, loses_accuracy: bool
 ) -> Layerwise:
-    study = _Study(evaluator, peaks, samples, range_fault)
+    study = _Study(evaluator, peaks, samples, range_fault, loses_accuracy)
     blamed = study.blame(loses_accuracy)
     suspects = study.suspects(blamed)
     earliest = min(blamed, key=study.layers.index, default=None)
@@ -77,7 +84,7 @@ class _Study:
     """Local errors of all layers, and their impacts: first on a few samples, then on more for contenders."""
 
     def __init__(
-        self, evaluator: Evaluator, peaks: Mapping[str, float], samples: SampleSet, range_fault: RangeFault
+        self, evaluator: Evaluator, peaks: Mapping[str, float], samples: SampleSet, range_fault: RangeFault, loses_accuracy: bool
     ) -> None:
         self.evaluator, self.peaks, self.candidate = evaluator, peaks, evaluator.reference.model.candidate
         self.plan = plan = self.candidate.plan
@@ -93,14 +100,31 @@ class _Study:
             fault = range_fault(entry, samples) if usable(quantizer.scale) else "invalid-scale"
             self.faults[name] = self.faults.get(name) or fault
 
-        worth_measuring = screened(
-            self.layers, plan, self.errors, {name for name, fault in self.faults.items() if fault}
-        )
+        quantized = [layer for layer in self.layers if is_quantized(plan, layer)]
+        count = evaluator.affordable(_SCREENING_BATCHES, _PROBE_BATCHES, passes=4 * len(quantized))
+        self.screening = [self.probes[index] for index in spread(len(self.probes), count)]
         self.impacts: dict[FusedLayer, Array] = {}
         self.measured_on: dict[FusedLayer, Sequence[int]] = {}
-        count = evaluator.affordable(_SCREENING_BATCHES, _PROBE_BATCHES, passes=4 * len(worth_measuring))
-        self.screening = [self.probes[index] for index in spread(len(self.probes), count)]
-        self.measure(worth_measuring, self.screening, "Measuring each layer's impact")
+        """It lacks the layers whose impact is only an estimate."""
+        self._screened: Screening | None = None
+        measured = quantized
+        if not evaluator.affordable(0, 1, passes=max(len(quantized) // _PASSES_AFFORDED, 1)):
+            faulty = list(filter(self.faulty, quantized))
+            measured = faulty[:_MOST_MEASURED]
+            rest = {layer: self._local_noise(layer) for layer in quantized if layer not in measured}
+            self._screened = Screening(rest, self._measure_stretches, _STRETCHES[loses_accuracy and not faulty])
+            self.impacts = self._screened.estimates()
+        self.measure(measured, self.screening, "Measuring each layer's impact")
+
+    def _local_noise(self, layer: FusedLayer) -> float:
+        return total_errors(layer, self.errors).relative_noise
+
+    def _measure_stretches(self, stretches: Sequence[Stretch]) -> Array:
+        parts = [[self.own[layer] for layer in stretch] for stretch in stretches]
+        plans = [
+            self.plan.only((n for p in own for n in p.by_tensor), (n for p in own for n in p.weights)) for own in parts
+        ]
+        return self.evaluator.impacts(self.candidate, plans, self.screening, "Screening layers")
 
     def measure(self, layers: Sequence[FusedLayer], batches: Sequence[int], stage: str) -> None:
         layers = [layer for layer in layers if self.measured_on.get(layer) != batches]
@@ -126,6 +150,11 @@ class _Study:
         limit = np.maximum(_MATERIAL * sound, _NEGLIGIBLE)
         blamed = [layer for layer in faulty if np.any(self.impacts[layer] >= limit)]
         if loses_accuracy and ranked and not blamed:
+            if self._screened:
+                self._screened.narrow(_SUSPECT_SHARE * 2 / 3)
+                self.measured_on |= dict.fromkeys(self._screened.alone(), self.screening)
+                self.impacts |= self._screened.estimates()
+                ranked.sort(key=self.harm, reverse=True)
             runners_up = (layer for layer in ranked[1:_MOST_CONTENDERS] if self.share(layer) >= _SUSPECT_SHARE / 3)
             contenders = [ranked[0], *runners_up]
             self.measure(contenders, self.probes, "Confirming suspects")
@@ -138,6 +167,7 @@ class _Study:
             layer
             for layer in blamed
             if self.own[layer].roundings and self.own[layer].weights and not self.faulty(layer)
+            if (total := total_errors(layer, self.errors)).weights >= _LOPSIDED * total.local
         ]
         parts = [
             part for layer in mixed for part in (Plan(weights=self.own[layer].weights), Plan(self.own[layer].roundings))
@@ -198,7 +228,7 @@ class _Study:
             cumulative_sqnr_db=sqnr_db(total.signal, total.cumulative),
             impact_sqnr_db=decibels(self.harm(layer)) if measured else None,
             impact_share=round(self.share(layer), 4) if measured else None,
-            impact_samples=self._count(self.measured_on[layer]) if measured else 0,
+            impact_samples=self._count(self.measured_on.get(layer, ())),
         )
 
     def tensor_range(
@@ -224,10 +254,10 @@ class _Study:
         notes = [
             f"Layer errors are from {counted(self._count(self.compared), 'sample')}, and impact from {first}{more}."
         ]
-        if (quantized := sum(is_quantized(self.plan, layer) for layer in self.layers)) > len(self.impacts):
+        if self._screened:
             notes.append(
-                f"The {quantized:,} quantized layers were screened, and impact was measured for {len(self.impacts)}: "
-                "faulty ranges, Concats, the last layers, and those with the worst local error."
+                f"Layers were screened in stretches. Impact was measured for {len(self.measured_on)} that could be "
+                f"suspects, and is an estimate for the other {len(self.impacts) - len(self.measured_on):,}."
             )
         return tuple(notes)
 

@@ -22,7 +22,7 @@ from int8doctor.records.scales import usable
 from int8doctor.wording import listed
 
 MOST_MENDED_ALONE = 5
-_FEWEST_TRIALS, _MOST_TRIALS = 16, 320
+_FEWEST_TRIALS, _MOST_TRIALS = 8, 320
 """A change is tried on an eighth of the batches within these bounds, and on more for a small model."""
 
 

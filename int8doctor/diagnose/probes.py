@@ -17,9 +17,6 @@ from int8doctor.metrics.padding import real_tokens, without_padding
 from int8doctor.quant.candidate import Candidate
 from int8doctor.quant.plan import Plan, Quantizer
 
-_MOST_MEASURED = 150
-"""Impact costs half a pass for each layer, so a deeper network is screened first."""
-_LAST_LAYERS = 30
 
 
 def layers_of(layout: Layout, plan: Plan) -> list[FusedLayer]:
@@ -96,7 +93,7 @@ def measure_errors(evaluator: Evaluator, candidate: Candidate, indices: Sequence
     layers = layers_of(evaluator.reference.comparable(candidate), plan)
 
     def work(batch: Batch) -> dict[str, Errors]:
-        fp32 = segments.float_pass(batch.feed)
+        fp32 = evaluator.float_pass(segments, batch)
         errors, real = {}, real_tokens(batch.feed)
         for layer in layers:
             computed: Tensors = fp32
@@ -142,19 +139,3 @@ def _local_errors(exact: Array, computed: Array, quantizer: Quantizer | None) ->
     return errors
 
 
-def screened(
-    layers: Sequence[FusedLayer], plan: Plan, errors: Mapping[str, Errors], faulty: Collection[str] = ()
-) -> list[FusedLayer]:
-    """The quantized layers whose impact is worth measuring, in their order.
-
-    Local error can miss a head or a Concat, where large values hide the loss of small ones.
-    """
-    quantized = [layer for layer in layers if is_quantized(plan, layer)]
-    last = set(quantized[-_LAST_LAYERS:])
-
-    def priority(layer: FusedLayer) -> tuple[bool, bool, float]:
-        may_hide = layer in last or any(node.op == "Concat" for node in layer.nodes[:1])
-        return any(name in faulty for name in layer.outputs), may_hide, total_errors(layer, errors).relative_noise
-
-    chosen = set(sorted(quantized, key=priority, reverse=True)[:_MOST_MEASURED])
-    return [layer for layer in quantized if layer in chosen]

@@ -15,7 +15,7 @@ from int8doctor.backends.whole import WholeRun
 from int8doctor.backends.workers import in_parallel
 from int8doctor.data.samples import Batch, Samples
 from int8doctor.evaluate.float_runs import Run, external_run, watching_run
-from int8doctor.evaluate.reference import NothingToRun, Reference, size_of, spread
+from int8doctor.evaluate.reference import Kept, NothingToRun, Reference, size_of, spread
 from int8doctor.graph.hazards import hiding_places
 from int8doctor.graph.layout import Layout
 from int8doctor.graph.network import Array
@@ -34,6 +34,8 @@ _AFFORDABLE_MACS = 6e9
 _MACS_PER_CALL = 2e6
 """Running a layer at all takes about as long as this much work."""
 _INTEGER_KERNEL_MACS = 5e7
+_KEPT_PASSES = ("float passes",)
+_KEPT_ACTIVATION_BYTES = 128 << 20
 _FEWEST_PILOTS = 32
 _RUNNING = "Running the samples"
 
@@ -73,8 +75,17 @@ class Evaluator:
     def segments(self, candidate: Candidate) -> Segments:
         """The candidate's network as one session for each layer."""
         key = "segments", candidate.layout
-        self._free(lambda other: other != key)
+        self._free(lambda other: other not in (key, _KEPT_PASSES) or key not in self._sessions)
         return self._session(key, lambda: Segments(self.reference.comparable(candidate), self.provider))
+
+    def float_pass(self, segments: Segments, batch: Batch) -> dict[str, Array]:
+        """The FP32 value of every tensor between layers. A few batches' are kept for as long as the segments are."""
+        kept: Kept[dict[str, Array]] = self._session(_KEPT_PASSES, lambda: Kept(_KEPT_ACTIVATION_BYTES))
+        if (values := kept.get(batch.start)) is None:
+            values = segments.float_pass(batch.feed)
+            if (size := size_of(values)) <= kept.budget:
+                kept.offer(batch.start, values, size)
+        return values
 
     def slices(self, layout: Layout, tensors: Sequence[str]) -> Slices:
         """For more FP32 tensors than should be held at once."""
@@ -179,7 +190,7 @@ class Evaluator:
         segments = self.segments(candidate)
 
         def work(batch: Batch) -> list[Array]:
-            fp32 = segments.float_pass(batch.feed)
+            fp32 = self.float_pass(segments, batch)
             exact = {name: fp32[name] for name in self.reference.outputs}
             return [scorer.energies(batch, exact, segments.outputs(plan, fp32)) for plan in plans]
 

@@ -40,7 +40,9 @@ def assemble(
             graph.initializer.append(numpy_helper.from_array(values, name))
             continue
         weights[name] = values
-        declared = graph.initializer.add(name=name, data_type=helper.np_dtype_to_tensor_dtype(values.dtype), dims=values.shape)
+        declared = graph.initializer.add(
+            name=name, data_type=helper.np_dtype_to_tensor_dtype(values.dtype), dims=values.shape
+        )
         declared.data_location = onnx.TensorProto.EXTERNAL
         declared.external_data.add(key="location", value="in-memory")
     versions = {entry.domain: entry.version for entry in network.shell.opset_import} | {"": network.opset}

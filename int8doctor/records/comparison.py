@@ -195,6 +195,7 @@ class Layer(Struct, frozen=True, kw_only=True):
     impact_share: float | None = None
     """Of the output noise of all layers."""
     impact_samples: int = 0
+    """Zero where the impact is an estimate, from a stretch of layers that was measured as one."""
     format: FormatName | None = None
     """None for float. `precision` tells only whether it is INT8."""
 

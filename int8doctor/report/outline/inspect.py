@@ -152,7 +152,7 @@ def _layers(comparison: Comparison) -> Section | None:
         return (
             Cell(layer.name),
             share_cell(layer.impact_share, tone),
-            decibel_cell(layer.impact_sqnr_db),
+            _impact_cell(layer),
             decibel_cell(layer.local_sqnr_db),
             decibel_cell(layer.cumulative_sqnr_db),
             Cell(phrases.CAUSES[suspect.cause] if suspect else "", tone),
@@ -178,12 +178,19 @@ def _layers(comparison: Comparison) -> Section | None:
         f"in {comparison.label}, local is the layer's own error, and cumulative includes all before it. "
         "Higher dB is cleaner."
     )
+    if any(layer.impact_share is not None and not layer.impact_samples for layer in comparison.layers):
+        key += " Where the impact has a ~, it and the noise are estimates."
     blocks: tuple[Block, ...] = (
         Table(columns, tuple(row(*pair) for pair in ranked), _TOP_LAYERS),
         *remarks([key]),
     )
     title, basis = "Layers by impact", _simulation_basis(comparison)
     return Section("layers", title, blocks, basis, detail=not suspects) if ranked else None
+
+
+def _impact_cell(layer: Layer) -> Cell:
+    cell = decibel_cell(layer.impact_sqnr_db)
+    return cell if layer.impact_samples or cell.value is None else Cell(f"~{cell.text}", "quiet", cell.value)
 
 
 def _ranges(comparison: Comparison) -> Section:
