@@ -4,14 +4,13 @@ Each step imports its libraries when it is reached, since a cache alone needs no
 """
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from int8doctor.api.provenance import RUNNING_LIBRARIES, digests, provenance
+from int8doctor.api.provenance import RUNNING_LIBRARIES, digests_aside, provenance
 from int8doctor.checks.baseline import changes_since
 from int8doctor.checks.gate import failures, worst_of
 from int8doctor.checks.loader import load_rules
@@ -59,17 +58,14 @@ def inspect(
     model_path, scales_path, table = _sort_out(first, second)
     evidence = _from_files(table, settings)
     reports = {}
-    with ThreadPoolExecutor(1) as aside:  # a core is idle while the libraries load
-        files = aside.submit(digests, {"model": model_path, "scales": scales_path}, settings)
-        for sized in each_size(settings):
-            report = _diagnose(model_path, scales_path, evidence, rules, sized, progress)
-            if baseline and settings.baseline:
-                changes = changes_since(baseline, settings.baseline.name, report, settings.max_accuracy_drop)
-                report = structs.replace(report, baseline=changes)
-            reasons = failures(report, settings.fail_on, settings.strict)
-            reports[sized.shape] = structs.replace(
-                report, verdict="fail" if reasons else "pass", verdict_reasons=reasons
-            )
+    files = digests_aside({"model": model_path, "scales": scales_path}, settings)
+    for sized in each_size(settings):
+        report = _diagnose(model_path, scales_path, evidence, rules, sized, progress)
+        if baseline and settings.baseline:
+            changes = changes_since(baseline, settings.baseline.name, report, settings.max_accuracy_drop)
+            report = structs.replace(report, baseline=changes)
+        reasons = failures(report, settings.fail_on, settings.strict)
+        reports[sized.shape] = structs.replace(report, verdict="fail" if reasons else "pass", verdict_reasons=reasons)
     libraries = () if model_path is None else ("numpy", "onnx") if settings.static else RUNNING_LIBRARIES
     words: list[str | Path] = ["inspect", *filter(None, (model_path, scales_path))]
     return structs.replace(worst_of(reports), provenance=provenance(words, files.result(), settings, libraries))

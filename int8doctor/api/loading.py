@@ -34,7 +34,10 @@ def evaluator_for(model: LoadedModel, settings: Settings, progress: Progress) ->
         decoder=settings.decoder,
         metric=settings.metric,
     )
-    return Evaluator(Reference(model, samples_for(model, settings)), scoring, settings.provider, progress)
+    has_own_function = bool(settings.metric or ".py" in (settings.decoder or ""))
+    return Evaluator(
+        Reference(model, samples_for(model, settings), has_own_function), scoring, settings.provider, progress
+    )
 
 
 def samples_for(model: LoadedModel, settings: Settings) -> Samples:

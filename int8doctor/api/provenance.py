@@ -4,7 +4,9 @@ import platform
 import shlex
 import sys
 from collections.abc import Iterable, Mapping
+from concurrent.futures import Future
 from pathlib import Path
+from threading import Thread
 
 from int8doctor.config import EVERY_OUTPUT, Settings, split_function
 from int8doctor.files import sha256
@@ -60,6 +62,20 @@ def digests(files: Mapping[str, Path | None], settings: Settings) -> tuple[Input
     return tuple(
         InputFile(role, file_name(path), sha256(split_function(path)[0])) for role, path in given.items() if path
     )
+
+
+def digests_aside(files: Mapping[str, Path | None], settings: Settings) -> Future[tuple[InputFile, ...]]:
+    """On the core that is idle while libraries load. An error or Ctrl-C does not wait for it, as with an executor."""
+    future: Future[tuple[InputFile, ...]] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(digests(files, settings))
+        except Exception as error:
+            future.set_exception(error)
+
+    Thread(target=work, daemon=True).start()
+    return future
 
 
 def provenance(

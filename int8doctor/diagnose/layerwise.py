@@ -84,7 +84,12 @@ class _Study:
     """Local errors of all layers, and their impacts: first on a few samples, then on more for contenders."""
 
     def __init__(
-        self, evaluator: Evaluator, peaks: Mapping[str, float], samples: SampleSet, range_fault: RangeFault, loses_accuracy: bool
+        self,
+        evaluator: Evaluator,
+        peaks: Mapping[str, float],
+        samples: SampleSet,
+        range_fault: RangeFault,
+        loses_accuracy: bool,
     ) -> None:
         self.evaluator, self.peaks, self.candidate = evaluator, peaks, evaluator.reference.model.candidate
         self.plan = plan = self.candidate.plan

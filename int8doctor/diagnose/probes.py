@@ -1,7 +1,7 @@
 """Each layer's own error, inherited error and effect on the output, measured on a few samples."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,7 +16,6 @@ from int8doctor.metrics.noise import energy, noise
 from int8doctor.metrics.padding import real_tokens, without_padding
 from int8doctor.quant.candidate import Candidate
 from int8doctor.quant.plan import Plan, Quantizer
-
 
 
 def layers_of(layout: Layout, plan: Plan) -> list[FusedLayer]:
@@ -137,5 +136,3 @@ def _local_errors(exact: Array, computed: Array, quantizer: Quantizer | None) ->
             errors.underflowed = int(np.count_nonzero(quantizer.underflowed(computed)))
     errors.cumulative = errors.local  # stands for the tensors that nothing upstream disturbs
     return errors
-
-

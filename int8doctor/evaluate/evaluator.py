@@ -161,7 +161,8 @@ class Evaluator:
 
     def on(self, samples: Samples) -> "Evaluator":
         """For other samples and their labels, with the metrics that were chosen here."""
-        other = Evaluator(Reference(self.reference.model, samples), self.scoring, self.provider, self.progress)
+        reference = Reference(self.reference.model, samples, self.reference.keep_selections)
+        other = Evaluator(reference, self.scoring, self.provider, self.progress)
         other._chooser = self
         self._free(lambda key: True)
         return other

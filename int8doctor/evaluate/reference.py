@@ -64,10 +64,11 @@ class Kept(Generic[Value]):
 
 
 class Reference:
-    def __init__(self, model: LoadedModel, samples: Samples) -> None:
-        self.model, self.samples = model, samples
+    def __init__(self, model: LoadedModel, samples: Samples, keep_selections: bool = False) -> None:
+        """`keep_selections` is for a user's function, which expects even outputs that vary in size."""
+        self.model, self.samples, self.keep_selections = model, samples, keep_selections
         network, stops = upstream_of_plugins(model.layout.network, can_run)
-        network, self.stand_ins = with_comparable_outputs(network, model.layout.shapes)
+        network, self.stand_ins = with_comparable_outputs(network, model.layout.shapes, keep_selections)
         self.left_out = tuple(model.layout.network.layer_names[node] for node in stops)
         self.outputs = tuple(name for name in network.outputs if name in network.varying and name in network.producer)
         if not self.outputs:

@@ -7,11 +7,14 @@ from int8doctor.graph.network import Network
 from int8doctor.graph.shapes import Shapes
 
 
-def with_comparable_outputs(network: Network, shapes: Shapes) -> tuple[Network, dict[str, tuple[str, ...]]]:
+def with_comparable_outputs(
+    network: Network, shapes: Shapes, keep_selections: bool
+) -> tuple[Network, dict[str, tuple[str, ...]]]:
     """Sequences, maps, strings and selections by value give way to the tensors behind them, which are listed."""
     opaque = set(shapes.not_numeric)
+    selecting = frozenset() if keep_selections else ops.SIZED_BY_VALUES
     for node in network.nodes:
-        if node.op in ops.SIZED_BY_VALUES | ops.SEQUENCE_WRITERS | {"ai.onnx.ml.ZipMap"} or (
+        if node.op in selecting | ops.SEQUENCE_WRITERS | {"ai.onnx.ml.ZipMap"} or (
             node.op != "SequenceAt" and not opaque.isdisjoint(node.reads) and shapes.not_numeric.isdisjoint(node.reads)
         ):
             opaque.update(node.outputs)

@@ -60,6 +60,8 @@ def _macs(network: Network, shapes: dict[str, tuple[int, ...]]) -> tuple[dict[No
         if node.op == "MatMul" and network.varying.issuperset(node.inputs):
             first, result = shapes.get(node.inputs[0]), shapes.get(node.id)
             products[node] = first[-1] * math.prod(result) if first and result else positions * positions * width
+        if node.op == "Gather" and node.inputs[0] in network.constants and node.inputs[1] in network.varying:
+            positions = max(positions, math.prod(shapes.get(node.inputs[1], ())))  # the tokens of an embedding
         if weights is None:
             continue
         if node.op == "ConvTranspose":
