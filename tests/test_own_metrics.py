@@ -159,6 +159,13 @@ def test_pictures_are_only_in_the_html_that_asks_for_them(yolo, tmp_path):
     assert written() == written("--pictures", "--anonymize") == {}
 
 
+def test_fix_shows_pictures_and_keeps_them_out_of_its_plan(digits, tmp_path):
+    options = "--data", digits.data, "--out", tmp_path / "out", "--pictures", "--html", tmp_path / "r.html"
+    assert "pictures" not in report_of("fix", digits.model, digits.broken, *options)
+    assert "base64" in (tmp_path / "r.html").read_text()
+    assert "base64" not in (tmp_path / "out/plan.json").read_text()
+
+
 def test_a_metric_of_the_users_replaces_the_scores_and_layers_are_still_ranked(digits, tmp_path):
     (tmp_path / "mine.py").write_text(
         "def same(reference, quantized, inputs):\n"
