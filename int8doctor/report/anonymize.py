@@ -75,6 +75,7 @@ def _aliases(report: AnyReport) -> Aliases:
     for role, text in _texts((report.provenance, report)):
         if role == "file":
             aliases.file(text)
+            aliases.name(text.partition(".py:")[2], "function")  # a user's metric goes by its function's name
         elif role in ("tensor", "layer"):
             aliases.name(text, role)
     return aliases
