@@ -10,7 +10,12 @@ pytest.register_assert_rewrite("commands", "models", "written_models")
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 # They run models from end to end. Elsewhere, a test that takes over a few seconds carries the mark itself.
-SLOW_FILES = set()
+SLOW_FILES = {
+    *("compile", "device_outputs", "docs", "fix_verdict", "format_diagnosis", "format_repair", "gate", "gate_promise"),
+    *("known_cases", "model_kinds", "own_metrics", "package", "qdq", "real_parser", "repair", "report_cases"),
+    *("report_html", "report_names", "report_terminal", "speed", "targets", "tasks", "tensorrt", "tensorrt_names"),
+    *("verdict", "written_models"),
+}
 
 
 def pytest_configure(config):

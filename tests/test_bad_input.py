@@ -36,6 +36,7 @@ def test_swapped_and_truncated_files(digits, tmp_path):
     assert "truncated" in refusal("inspect", tmp_path / "m.onnx")
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=40, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.integers(0, 2500), st.integers(0, 255))
 def test_a_damaged_model_gives_a_report_or_our_own_error(digits, tmp_path, position, byte):
