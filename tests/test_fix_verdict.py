@@ -105,7 +105,7 @@ def test_a_layer_that_costs_nothing_is_moved_unasked(tmp_path):
     net = Net(("batch", 3, 32, 32))
     gain = np.array([80] * 8 + [1] * 24)
     wide = net.conv(net.conv("x", (3, 32)), name="wide", weights=net.weights(32, 32, 3, 3))
-    pooled = net.op("Mul", [net.op("Flatten", [net.op("GlobalAveragePool", [wide])]), net.constant(gain)])
+    pooled = net.op("Mul", [net.op("ReduceMean", [wide], axes=[2, 3], keepdims=0), net.constant(gain)])
     head = net.op("Gemm", [pooled, net.constant(net.weights(64, 32) / gain)], "embedding", transB=1)
     command = net.save(tmp_path / "m.onnx", head), "--data", noise_samples(tmp_path / "x.npy", (3, 32, 32), 24)
     free, asked = fixed(tmp_path, *command), fixed(tmp_path, *command, "--min-score", 0.9)

@@ -20,17 +20,17 @@ Group = tuple[str, ...]
 
 
 def apportioned(
-    names: Sequence[str], measure: Callable[[list[Group]], list[float]], groups: int, whole: float = 0
+    names: Sequence[str], measure: Callable[[list[Group]], list[float]], groups: int, others: float = 0
 ) -> dict[str, float]:
     """Each name's harm, by group testing: noises add up, so only the loud groups are split and measured again.
 
-    The members of a group that was left whole get equal parts of it.
+    The members of a group that was left whole get equal parts of it. `others` is harm from elsewhere.
     """
     harms: dict[Group, float] = {}
     new = _split(tuple(names), groups)
     while new:
         harms |= zip(new, measure(new), strict=True)
-        loud = _WORTH_SPLITTING * max(whole, sum(harms.values()))
+        loud = _WORTH_SPLITTING * (others + sum(harms.values()))
         worth = [group for group in new if len(group) > 1 and harms[group] > loud]
         worth = sorted(worth, key=harms.__getitem__, reverse=True)[:_MOST_SPLIT]
         new = [part for group in worth for part in _split(group, _BRANCHES)]
@@ -50,7 +50,7 @@ def _first_groups(search: Search, fewest: int) -> int:
 
 def tensor_harms(trial: Trial, search: Search, related: Mapping[str, Sequence[str]]) -> dict[str, float]:
     """For the first tensor of each family."""
-    candidate, batches = trial.candidate, search.some_batches(3, 8)
+    candidate, batches = trial.candidate, search.probing_batches(3, 8)
 
     def measure(groups: list[Group]) -> list[float]:
         plans = [candidate.plan.only(member for name in group for member in related[name]) for group in groups]
@@ -62,7 +62,7 @@ def tensor_harms(trial: Trial, search: Search, related: Mapping[str, Sequence[st
 
 def weight_harms(trial: Trial, search: Search, others: float = 0) -> dict[str, float]:
     """By node id. `others` is the harm that is known to come from elsewhere."""
-    candidate, batches = trial.candidate, search.some_batches(2, 8)
+    candidate, batches = trial.candidate, search.probing_batches(2, 8)
 
     def measure(groups: list[Group]) -> list[float]:
         plans = [candidate.plan.only(weights=group) for group in groups]

@@ -1,5 +1,6 @@
 """The cheapest repair that meets a goal: each step in turn improves on the best trial so far."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from weakref import WeakKeyDictionary
 
@@ -16,6 +17,7 @@ from int8doctor.repair.trials import Trials
 FREE = 0.005
 """A difference in cost, as a share of an engine's time, that is smaller than that between two builds."""
 _PLENTY_OF_ROOM = 0.25
+_LARGE_MACS = 6e9
 
 Step = Callable[[Trial, "Search"], Iterable[Trial]]
 """Given the best trial so far, it yields trials that may be better."""
@@ -42,6 +44,11 @@ class Search:
         """The larger the model, the fewer."""
         count = self.evaluator.affordable(fewest, most)
         return [self.batches[index] for index in spread(len(self.batches), count)]
+
+    def probing_batches(self, fewest: int, most: int) -> list[int]:
+        """For ranking by noise. A sample of a very large model has so many values that fewer than `fewest` do."""
+        work = sum(layer.macs for layer in self.evaluator.reference.layout.layers)
+        return self.some_batches(math.ceil(fewest * min(1, _LARGE_MACS / max(work, 1))), most)
 
     def split(self) -> tuple[list[int], list[int]]:
         """Batches to fit something on, and others to check it on. A single batch has to serve as both."""

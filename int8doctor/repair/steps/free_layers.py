@@ -14,9 +14,14 @@ _WORTH_PINNING = 0.6
 
 
 def free_layers(start: Trial, search: Search) -> Iterator[Trial]:
-    """Only for a goal of our own choosing; one that the user set is not exceeded."""
+    """Only for a goal of our own choosing that is met; one that the user set is not exceeded."""
     budget = search.goal.budget(start.outcome)
-    if search.goal.is_explicit or budget <= 0 or search.has_plenty_of_room(start):
+    if (
+        search.goal.is_explicit
+        or budget <= 0
+        or not search.goal.is_met(start.outcome)
+        or search.has_plenty_of_room(start)
+    ):
         return
 
     def is_free(attempt: Attempt) -> bool:
@@ -25,9 +30,9 @@ def free_layers(start: Trial, search: Search) -> Iterator[Trial]:
 
     work = max(1, sum(layer.macs for layer in start.candidate.layout.layers))
     sources = tensor_sources(start, search, lambda layers: sum(layer.macs for layer in layers) <= FREE * work)
-    attempt = start.attempt
+    attempt, harm = start.attempt, max(search.harm(start), sum(source.noise for source in sources))
     for source in sorted(sources, key=lambda source: source.noise, reverse=True):
-        if source.noise > _LOUD * search.harm(start) and is_free(moved := attempt.with_float(source.layers)):
+        if source.noise > _LOUD * harm and is_free(moved := attempt.with_float(source.layers)):
             attempt = moved
     if attempt is not start.attempt:
         trial = search.score("layers in float, at no cost", attempt)
