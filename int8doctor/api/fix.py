@@ -1,6 +1,5 @@
 """`fix`: find a repair, prove it on held-out samples, and write it out."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import structs
@@ -9,13 +8,13 @@ from int8doctor.api.compiling import with_compiled
 from int8doctor.api.deploying import cost_of, refuse_unfit_target, target_of
 from int8doctor.api.engines import confirm_on_engine
 from int8doctor.api.fix_files import CACHE, PLAN, QDQ_MODEL, possible_files, write_repair
-from int8doctor.api.loading import prepare, protect_inputs, require_data, require_folder, sample_notes, samples_for
+from int8doctor.api.fix_report import fix_report
+from int8doctor.api.loading import prepare, protect_inputs, require_data, require_folder, samples_for
 from int8doctor.api.provenance import RUNNING_LIBRARIES, digests, provenance
 from int8doctor.config import Settings, checked
 from int8doctor.data.declared import declared_preprocessing
 from int8doctor.data.samples import Samples
 from int8doctor.deploy.dla import shared_ranges
-from int8doctor.diagnose.measurement import unscored_outputs
 from int8doctor.diagnose.non_finite import refuse_non_finite
 from int8doctor.diagnose.pictures import draw_samples
 from int8doctor.errors import InputError
@@ -23,20 +22,15 @@ from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.files import guarded, write_output
 from int8doctor.records.progress import Progress, no_progress
 from int8doctor.records.repair import FixReport
-from int8doctor.repair.changes import changed_ranges, what_was_done
-from int8doctor.repair.format_changes import format_notes
 from int8doctor.repair.format_route import formats_to_reach, route_for
 from int8doctor.repair.hold_out import hold_out
 from int8doctor.repair.proof import prove
 from int8doctor.repair.repairing import find_repair
 from int8doctor.repair.routes import Permissions
-from int8doctor.repair.trade_off import trade_off
 from int8doctor.repair.trials import Trials, trial_batches
-from int8doctor.repair.verdict import Judgement
 from int8doctor.repair.weights_gain import weights_gain
 from int8doctor.report.json import to_json
 from int8doctor.scales import read_scales
-from int8doctor.wording import listed
 
 
 @guarded()
@@ -55,13 +49,13 @@ def fix(
     require_folder(out)
     protect_inputs((out / name for name in possible_files(settings.change_weights)), [model, scales], settings)
     evaluator = prepare(model, read_scales(scales) if scales else None, settings, progress)
-    reference, loaded = evaluator.reference, evaluator.reference.model
+    loaded = evaluator.reference.model
     _refuse_unfit(evaluator, model)
     formats = formats_to_reach(loaded, settings.format)
     refuse_unfit_target(target, [format.name for format in formats], settings.ignore)
     choice, held_out = hold_out(evaluator, _validation_samples(evaluator, settings))
     trials = Trials(evaluator, trial_batches(choice), cost_of(loaded.candidate, settings))
-    refuse_non_finite(evaluator, range(len(evaluator.samples)))
+    _refuse_non_finite(evaluator)
 
     in_float = frozenset(layer.head.id for layer in loaded.in_float)
     tie_ranges = shared_ranges if target and target.dla else None
@@ -70,41 +64,11 @@ def fix(
     repair = find_repair(route, trials, settings.min_int8_share, keep_if_passing=not settings.change_weights)
     best, proof = repair.best, prove(repair, held_out, loaded)
     gain = None if settings.change_weights else weights_gain(repair, evaluator, trials.batches, held_out)
-    done = what_was_done(loaded, best.attempt)
-    verdict, summary = Judgement(repair, proof, unscored_outputs(evaluator), gain, done).verdict()
 
     files = write_repair(evaluator, best.attempt, model, out, target, settings.fp16)
-    shown = repair.goal.tightest(best.outcome)
-    score = best.outcome.scores[shown.key]
     words: list[str | Path] = ["fix", model, *filter(None, [scales]), "--out", out]
-    report = FixReport(
-        verdict=verdict,
-        summary=summary,
-        metric=shown.name(score),
-        goal=shown.goal(score),
-        output=score.name,
-        choice_samples=reference.count(trials.batches),
-        held_out_samples=held_out.count,
-        held_out="validation" if held_out.is_validation else "every-fourth-batch",
-        before=proof.before,
-        after=proof.after,
-        int8_share_before=loaded.candidate.int8_share,
-        int8_share=best.candidate.int8_share,
-        formats={name: round(share, 6) for name, share in best.attempt.formats.items()},
-        ranges=changed_ranges(loaded, best.attempt),
-        weight_changes=best.attempt.rewrites,
-        weights_gain=gain,
-        worst_samples=proof.worst_samples,
-        fallback=files.fallback,
-        minimal=best.minimal and not in_float,
-        trade_off=trade_off(repair, shown),
-        recipes=files.recipes,
-        written=files.names,
-        notes=(*_notes(evaluator), *format_notes(loaded, best.attempt, formats), *best.attempt.notes, *files.notes),
-        provenance=provenance(
-            words, digests({"model": model, "scales": scales}, settings), settings, RUNNING_LIBRARIES
-        ),
-    )
+    origin = provenance(words, digests({"model": model, "scales": scales}, settings), settings, RUNNING_LIBRARIES)
+    report = fix_report(evaluator, formats, repair, proof, gain, files, origin)
     write_output(out / PLAN, to_json(report))  # now, so that a failed build leaves a whole simulated fix
     if settings.compile:
         report = with_compiled(report, out / QDQ_MODEL, evaluator, target)
@@ -135,6 +99,15 @@ def _refuse_unfit(evaluator: Evaluator, model: Path) -> None:
         raise InputError(f"{model.name} has no convolution or matrix multiply to run in low precision")
 
 
+def _refuse_non_finite(evaluator: Evaluator) -> None:
+    try:
+        refuse_non_finite(evaluator, range(len(evaluator.samples)))
+    except InputError as error:
+        if evaluator.fp32_not_finite and evaluator.reference.model.reference:
+            raise InputError(f"{error}, or give `fix` the model of --reference in its place") from error
+        raise
+
+
 def _validation_samples(evaluator: Evaluator, settings: Settings) -> Samples | None:
     if settings.max_accuracy_drop is not None and settings.labels is None:
         raise InputError("--max-accuracy-drop is measured against labels; add --labels")
@@ -153,11 +126,3 @@ def _validation_samples(evaluator: Evaluator, settings: Settings) -> Samples | N
         settings, data=settings.validation, labels=settings.labels if by_name else None, max_samples=None
     )
     return samples_for(evaluator.reference.model, others)
-
-
-def _notes(evaluator: Evaluator) -> Iterator[str]:
-    yield from sample_notes(evaluator)
-    if evaluator.reference.model.scales_are_foreign:
-        yield "The given scales were another model's, so none of their entries was kept."
-    if evaluator.reference.left_out:
-        yield f"Scores are for what goes into {listed(evaluator.reference.left_out)}; later layers were not checked."

@@ -127,7 +127,7 @@ class Outcome:
 class Trial:
     attempt: Attempt
     outcome: Outcome
-    tallies: Sequence[Tally] = ()
+    tallies: Sequence[Tally]
     minimal: bool = True
     """Returning each layer that a step moved was tried, and missed the goal."""
 
