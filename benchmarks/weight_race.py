@@ -2,7 +2,7 @@
 
     python benchmarks/weight_race.py SHARED WORK [--models DIR] [--rivals PYTHON] [--only CASE] [--entrant NAME]
 
-Each result is kept in WORK and not made again; delete its folder to repeat it. It needs pycocotools.
+Each result is kept in WORK and not made again; delete its folder to repeat it. It needs pycocotools and tensorrt-rtx.
 """
 
 import argparse
@@ -18,6 +18,8 @@ import onnx
 import onnxruntime as ort
 from weight_race_cases import CASES
 from weight_race_rivals import RIVALS
+
+from int8doctor.backends.compiler import compile_model
 
 OURS = {"fix": (), "fix-change-weights": ("--change-weights",)}
 MODEL = "model.qdq.onnx"
@@ -90,12 +92,17 @@ def score(name, arguments):
     reference = np.load(work / "fp32.npy")
     print(f"{name}: FP32 scores {case.score(reference, reference, samples, validation):.4f}")
     for folder in sorted(path.parent for path in work.glob("*/cost.json")):
+        if arguments.entrant and folder.name not in arguments.entrant:
+            continue
         if not (folder / MODEL).exists():
             print(f"  {folder.name}: wrote no model; see {folder / 'log.txt'}")
             continue
         if not (folder / "score.json").exists():
             value = case.score(reference, outputs_of(folder / MODEL, samples), samples, validation)
             result = {"score": round(float(value), 4), "float_layers": float_layers(folder / MODEL)}
+            if folder.name in OURS:
+                compiled = compile_model(folder / MODEL)
+                result |= {"builds": compiled.built, "fell_back": sum(layer.fell_back for layer in compiled.layers)}
             (folder / "score.json").write_text(json.dumps(result))
         figures = json.loads((folder / "score.json").read_text()) | json.loads((folder / "cost.json").read_text())
         print(f"  {folder.name}: {figures}", flush=True)

@@ -8,11 +8,12 @@ import numpy as np
 from int8doctor.graph.channel_flow import is_linear_layer
 from int8doctor.graph.matrices import as_kernels, input_rows
 from int8doctor.graph.network import Array, Node
+from int8doctor.metrics.noise import sqnr_db
+from int8doctor.quant.candidate import Candidate
 from int8doctor.quant.compensated_rounding import MOST_COLUMNS, Grid, compensated, output_error
 from int8doctor.quant.plan import Plan
 from int8doctor.quant.weights import RoundedWeights
 from int8doctor.repair.rewriting import (
-    if_it_helps,
     real_part,
     refitted,
     rounded_layers,
@@ -36,8 +37,8 @@ def compensate_rounding(start: Trial, search: Search) -> Iterator[Trial]:
     candidate, evaluator = start.candidate, search.evaluator
     network, plan = candidate.layout.network, candidate.plan
     fit, check = search.split()
-    weights_alone = candidate.with_plan(plan.only(weights=plan.weights))
-    if plan.roundings and search.harm_of(weights_alone, check, "Weighing weights") < _WORTH_TRYING * search.harm(start):
+    before = _harm_of_weights(candidate, search, check)
+    if before < _WORTH_TRYING * search.harm(start):
         return
     fitting, checking = sweep_batches(search, candidate, fit, check)
     sweep = sweep_of(evaluator, candidate.with_plan(Plan()), [*fitting, *checking])
@@ -69,11 +70,20 @@ def compensate_rounding(start: Trial, search: Search) -> Iterator[Trial]:
     if not moved:
         return
     attempt = refitted(replace(start.attempt, candidate=candidate.with_plan(plan.with_weights(in_plan))), in_network)
-    sentence = (
-        f"Rounded the weights of {counted(len(in_network) + len(in_plan), 'layer')} so that their errors cancel, "
-        f"which put {percent(moved / total)} of them on another step than the nearest."
-    )
-    yield from if_it_helps(start, search, "weights rounded to compensate", attempt, sentence)
+    # Beside the noise of the activations, a few samples could not tell whether the weights' own has fallen.
+    after = _harm_of_weights(attempt.candidate, search, check)
+    if after < _CLEAR_GAIN * before:
+        sentence = (
+            f"Rounded the weights of {counted(len(in_network) + len(in_plan), 'layer')} so that their errors cancel, "
+            f"which put {percent(moved / total)} of them on another step than the nearest. "
+            f"The simulated noise from weights falls by {sqnr_db(before, after):.1f} dB."
+        )
+        yield search.score("weights rounded to compensate", replace(attempt, rewrites=(*attempt.rewrites, sentence)))
+
+
+def _harm_of_weights(candidate: Candidate, search: Search, batches: Sequence[int]) -> float:
+    alone = candidate.plan.only(weights=candidate.plan.weights)
+    return search.harm_of(candidate.with_plan(alone), batches, "Weighing weights")
 
 
 def _can_choose(rounding: RoundedWeights) -> bool:

@@ -13,7 +13,7 @@ from int8doctor.repair.range_sets import range_sets
 from int8doctor.repair.rescaling import Rescaling
 from int8doctor.repair.rewriting import SAME_FUNCTION_DB, agreement_text, float_agreement_db, if_it_helps, some
 from int8doctor.repair.search import Search
-from int8doctor.repair.trial import Attempt, Ranges, Trial
+from int8doctor.repair.trial import Attempt, Choice, Ranges, Trial
 from int8doctor.wording import counted
 
 _MOST_FITTING = 48
@@ -87,7 +87,7 @@ def _choose(rescaling: Rescaling, start: Trial, search: Search, check: Sequence[
 def _calibrated(
     start: Attempt, candidate: Candidate, chosen: Chosen, search: Search
 ) -> tuple[Attempt, Mapping[str, Ranges]]:
-    """The attempt on the rescaled network, and by method its ranges, of which only the rescaled tensors' are new."""
+    """The attempt on the rescaled network, and the sets of ranges that it could have."""
     evaluator, layout = search.evaluator, lay_out(candidate.layout.network)
     changed = {candidate.tensor(member.tensor) for group in chosen for member in group.slots}
     found = gather(evaluator, search.batches, sorted(changed), layout)
@@ -98,6 +98,10 @@ def _calibrated(
     sets["minmax"] = {name: replace(choice, range=headroom * choice.range) for name, choice in sets["minmax"].items()}
     rivals = {method: start.ranges | {name: sets[method][name] for name in changed} for method in _METHODS}
     peaks = {**start.peaks, **{name: found[name].top for name in changed}}
+    # Ranges that clip may have won only because the uneven channels wasted so many steps.
+    inputs = {spec.name for spec in layout.network.inputs}
+    unclipped = {name: Choice(headroom * top, "minmax") for name, top in peaks.items() if top and name not in inputs}
+    rivals["unclipped"] = start.ranges | unclipped
     return start.placed(layout, candidate.renamed, ranges=rivals["minmax"], peaks=peaks), rivals
 
 
