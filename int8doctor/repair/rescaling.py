@@ -10,6 +10,7 @@ from int8doctor.graph.channel_flow import Channels
 from int8doctor.graph.channel_groups import ChannelGroup, channel_groups
 from int8doctor.graph.layout import lay_out
 from int8doctor.graph.rescaling import rescaled
+from int8doctor.metrics.padding import real_tokens, without_padding
 from int8doctor.quant.candidate import Candidate
 from int8doctor.quant.channel_factors import Factors, ranked_factors
 from int8doctor.quant.channel_statistics import ChannelStatistics
@@ -57,7 +58,9 @@ class Rescaling:
 
         def work(batch: Batch) -> dict[Channels, ChannelStatistics]:
             values, half = run(batch.feed), halves[evaluator.reference.index_of(batch)]
-            return {m: ChannelStatistics.of(values[m.tensor], m.axis, half) for m in members if values[m.tensor].size}
+            real = real_tokens(batch.feed)
+            seen = {m: without_padding(values[m.tensor], real if m.axis == -1 else None) for m in members}
+            return {m: ChannelStatistics.of(part, m.axis, half) for m, part in seen.items() if part.size}
 
         totals: dict[Channels, ChannelStatistics] = {}
         for found in evaluator.each(work, batches, "Measuring channels"):
