@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs samples benchmark
+.PHONY: demo test quick lint docs samples benchmark
 
 demo: .venv/installed
 	@$(BIN)/int8doctor demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n 2
+
+quick: .venv/installed-dev
+	$(BIN)/pytest -n 2 -m "not slow"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

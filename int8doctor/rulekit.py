@@ -1,7 +1,7 @@
 """What rules may use beside `Rule`, `Evidence`, `Finding` and `NotChecked`. See docs/architecture.md."""
 
 from int8doctor.deploy.capabilities import DLA_ONE_SCALE, supports
-from int8doctor.deploy.obstacles import device_name, dla_obstacle, gpu_obstacle, obstacles, release_name
+from int8doctor.deploy.obstacles import device_name, gpu_obstacle, obstacles, release_name
 from int8doctor.device.refusals import REFUSALS, refusal_kind
 from int8doctor.records.comparison import Comparison, OutputScore, SampleSet, TensorRange
 from int8doctor.records.compiled import Compiled
@@ -69,7 +69,6 @@ __all__ = [
     "cache_header",
     "counted",
     "device_name",
-    "dla_obstacle",
     "dotted",
     "gpu_obstacle",
     "implied_by",

@@ -85,13 +85,19 @@ class Cases:
             for layer in (231, 240, 252)
         )
         settings = Settings(
-            data=self._images / "coco/validation",
+            data=self._images / "coco/labelled/images",
+            labels=self._images / "coco/labelled/labels",
             preprocess="unit",
             resize="letterbox",
             gpu="GTX 1060",
             log=self._log(NO_FP16, *missing),
         )
         return int8doctor.inspect(self._scratch / "yolov8n_nms.onnx", self._caches / "detector-entropy.cache", settings)
+
+    def fp8(self):
+        folder = self._shared / "real/modelopt"
+        settings = Settings(data=folder / "tiny_cal.npz", reference=folder / "tiny.fp32.onnx")
+        return int8doctor.inspect(folder / "tiny.fp8_clipped.onnx", None, settings)
 
     def table_does_not_fit(self):
         log = self._log(NO_FP16, "Assertion `it != tensorScales.end()' failed.")
