@@ -161,3 +161,8 @@ def test_masks_in_colour_or_missing_are_refused(images, tmp_path):
         write(tmp_path / f"masks/{name}.png", np.full((40, 80, 3), (9, 0, 0), np.uint8))
     with pytest.raises(InputError, match="in colour"):
         load(images, tmp_path / "masks")
+
+
+@pytest.mark.parametrize(("text", "by_name"), [("1\n0\n2", False), ("a,1\nb,0\nc.v2,2", True)])
+def test_only_labels_that_name_images_can_serve_a_second_set(images, tmp_path, text, by_name):
+    assert load(images, write(tmp_path / "labels.txt", text)).labelled_by_name == by_name

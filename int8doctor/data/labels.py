@@ -29,7 +29,7 @@ def load_truth(path: Path | None, used: int, available: int | None, images: Sequ
     if path.is_dir():
         return _from_folder(path, used, available, images[:used])
     if not (is_yaml(path) or path.suffix.lower() == ".json"):
-        return Truth(classes=_classes(path, used, available, images))
+        return _classes(path, used, available, images)
     if not images:
         raise _needs_images(path)
     return Truth(boxes=(read_data_yaml if is_yaml(path) else read_coco)(path, images[:used]))
@@ -57,7 +57,7 @@ def _from_folder(folder: Path, used: int, available: int | None, images: Sequenc
         if not masks:
             raise _needs_images(folder)
         _check_count(origin, len(masks), used, available)
-        return Truth(masks=mask_labels(in_counting_order([file for _, file in masks])[:used], names))
+        return Truth(masks=mask_labels(in_counting_order([file for _, file in masks])[:used], names), by_name=False)
     label_files = match_images(texts, images, origin)
     if any(label_files) or not masks:
         return Truth(boxes=yolo_boxes(label_files, names, origin))
@@ -74,7 +74,7 @@ def _class_names(folder: Path) -> dict[int, str]:
     return dict(enumerate(filter(None, map(str.strip, lines))))
 
 
-def _classes(path: Path, used: int, available: int | None, images: Sequence[Path]) -> Array:
+def _classes(path: Path, used: int, available: int | None, images: Sequence[Path]) -> Truth:
     with open_input(path, "label file") as stream:
         start = stream.read(len(NPY_MAGIC))
     if start.startswith(ZIP_MAGIC + b"\x03"):
@@ -85,10 +85,10 @@ def _classes(path: Path, used: int, available: int | None, images: Sequence[Path
         rows = read_label_table(path)
         if images and _names_images(rows, images):
             matches = match_images(((row.file or "", row.label) for row in rows), images[:used], path.name)
-            return np.array(require_all(matches, images[:used], path.name, "a row"), np.int64)
+            return Truth(np.array(require_all(matches, images[:used], path.name, "a row"), np.int64))
         labels = np.array([row.label for row in rows], np.int64)
     _check_count(path.name, len(labels), used, available)
-    return labels[:used]
+    return Truth(labels[:used], by_name=False)
 
 
 def _check_count(origin: str, count: int, used: int, available: int | None) -> None:

@@ -51,6 +51,7 @@ class Samples:
         """One class index for each sample of the original set."""
         self.boxes = truth.boxes
         self.masks = truth.masks
+        self.labelled_by_name = self.labelled and truth.by_name
         self.identity = identify
         self._batching = batching
         self._read = read

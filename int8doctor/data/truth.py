@@ -109,3 +109,5 @@ class Truth:
     classes: Array | None = None
     boxes: BoxLabels | None = None
     masks: MaskLabels | None = None
+    by_name: bool = True
+    """False for labels in a row, which can belong to one set of samples only."""
