@@ -3,7 +3,6 @@
 import ml_dtypes
 import numpy as np
 import onnx
-import onnx_ir
 import pytest
 from compiler_oracle import assert_builds
 from format_models import SAMPLES, candidate_of, perceptron, simulated, written
@@ -15,7 +14,6 @@ from int8doctor.errors import InputError
 from int8doctor.graph.layout import lay_out
 from int8doctor.graph.load import load_network
 from int8doctor.quant.candidate import Candidate
-from int8doctor.quant.export import to_model
 from int8doctor.quant.formats import FORMATS, FP8, INT4, INT8, MXFP8, NVFP4
 from int8doctor.quant.lift import lift
 from int8doctor.quant.placement import with_format
@@ -69,11 +67,11 @@ def test_a_model_may_mix_formats(model, tmp_path):
     assert np.array_equal(simulated(lifted, read), simulated(network, plan))
 
 
+@pytest.mark.usefixtures("writes_what_tensorrt_refuses")
 def test_zero_points_and_rounded_outputs_are_written_back(model, tmp_path):
     source = quantized_by_onnxruntime(model, tmp_path / "asymmetric.onnx", SAMPLES[:8])
     network, plan = lift(load_network(source))
-    # TensorRT refuses zero points, so this goes round `save`, whose every model the compiler must take.
-    onnx_ir.save(to_model(Candidate(lay_out(network, plan.by_tensor), plan)), path := tmp_path / "q.onnx")
+    path = written(Candidate(lay_out(network, plan.by_tensor), plan), tmp_path / "q.onnx")
     onnx.checker.check_model(path, full_check=True)
     assert np.array_equal(plain_outputs(path, SAMPLES, exact=True), plain_outputs(source, SAMPLES, exact=True))
 

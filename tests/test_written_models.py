@@ -181,3 +181,10 @@ def test_convert_keeps_layers_in_float_and_spares_tensorrt_8_fp16_scales(files, 
     assert [network.producer[node].op for node in plan.weights] == ["Conv", "Conv"]
     types = {tensor.data_type for tensor in onnx.load(tmp_path / "q.onnx").graph.initializer}
     assert onnx.TensorProto.FLOAT16 not in types
+
+
+def test_a_large_network_converts_to_the_same_model(files, tmp_path, monkeypatch):
+    assert run("convert", *files[:2], "-o", tmp_path / "small.onnx").exit_code == 0
+    monkeypatch.setattr("int8doctor.backends.sharing.LARGE_NETWORK_BYTES", 0)
+    assert run("convert", *files[:2], "-o", tmp_path / "large.onnx").exit_code == 0
+    assert (tmp_path / "large.onnx").read_bytes() == (tmp_path / "small.onnx").read_bytes()

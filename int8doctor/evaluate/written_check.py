@@ -1,12 +1,14 @@
 """Proving that a written model is valid, holds the candidate's quantizers, and computes what was simulated."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from int8doctor.backends.file_check import why_unloadable
 from int8doctor.backends.sessions import can_run
+from int8doctor.backends.sharing import is_large
 from int8doctor.backends.whole import WholeRun
 from int8doctor.errors import InputError, Int8DoctorError
 from int8doctor.evaluate.evaluator import Evaluator
@@ -40,14 +42,13 @@ def checked_batches(evaluator: Evaluator) -> list[int]:
 
 def check_written(evaluator: Evaluator, candidate: Candidate, path: Path, fp16: bool) -> float:
     """The file's outputs against the simulation's, in dB. Raises unless the file is sound."""
-    _check_file(candidate, path, fp16)
     batches = checked_batches(evaluator)
 
     def outputs(run: Callable[[Tensors], dict[str, Array]]) -> list[dict[str, Array]]:
         """Each session is freed before the next is made, since it may hold all the weights."""
         return list(evaluator.each(lambda batch: run(batch.feed), batches, "Checking the Q/DQ model"))
 
-    converted = outputs(_run_of_file(evaluator, candidate.plan, path))
+    converted = outputs(_run_of(evaluator, *_read_sound_file(candidate, path, fp16)))
     names = list(converted[0])
     fp32, simulated = outputs(evaluator.run(evaluator.reference.unquantized)), outputs(evaluator.run(candidate))
     signal = np.array([sum(energy(values[name]) for values in fp32) for name in names])
@@ -68,9 +69,10 @@ def _noises(first: Sequence[Tensors], second: Sequence[Tensors], names: Sequence
     return np.array([sum(noise(a[name], b[name]) for a, b in zip(first, second, strict=True)) for name in names])
 
 
-def _check_file(candidate: Candidate, path: Path, fp16: bool) -> None:
-    source = candidate.layout.network
-    flaw, difference = _read_back(candidate, path, fp16)
+def _read_sound_file(candidate: Candidate, path: Path, fp16: bool) -> tuple[Network, Plan]:
+    """What to run for the file: its own Q/DQ nodes, wherever onnxruntime can afford them."""
+    source, written = candidate.layout.network, load_network(path)
+    flaw = next(iter(written.flaws), None)
     if not flaw and runs_in_onnxruntime(candidate.plan) and all(map(can_run, source.nodes)):
         reason = why_unloadable(path)
         flaw = reason and f"onnxruntime says `{reason}`"
@@ -78,23 +80,22 @@ def _check_file(candidate: Candidate, path: Path, fp16: bool) -> None:
         raise InputError(f"nothing was written, since the model is not valid ONNX (model-invalid): {source.flaws[0]}")
     if flaw:
         raise _not_written(f"would not be valid ({flaw})", fp16)
-    if difference:
+    lifted, plan = lift(written)
+    if difference := next(differences(candidate, lifted, plan, fp16), None):
         raise _not_written(f"disagrees with the simulation ({difference})", fp16)
+    if runs_in_onnxruntime(plan) and not is_large(source):
+        return written, Plan()
+    # The plan holds the codes, so the float weights can go before the rounded ones are made.
+    names = {lifted.producer[node].inputs[1] for node in plan.weights}
+    unread = (name for name in names if all(reader.id in plan.weights for reader in lifted.consumers[name]))
+    blanks = {name: np.broadcast_to(np.float32(0), lifted.constants[name].shape) for name in unread}
+    return replace(lifted, constants={**lifted.constants, **blanks}), plan
 
 
-def _read_back(candidate: Candidate, path: Path, fp16: bool) -> tuple[str | None, str | None]:
-    """The file's first flaw, and its first difference from the candidate."""
-    written = load_network(path)
-    return next(iter(written.flaws), None), next(differences(candidate, *lift(written), fp16), None)
-
-
-def _run_of_file(evaluator: Evaluator, plan: Plan, path: Path) -> WholeRun:
-    """With onnxruntime's own Q/DQ kernels, wherever it has them."""
-    written: Network = load_network(path)
-    written, lifted = (written, Plan()) if runs_in_onnxruntime(plan) else lift(written)
+def _run_of(evaluator: Evaluator, written: Network, plan: Plan) -> WholeRun:
     written, _ = upstream_of_plugins(written, can_run)
     names = [name for name in evaluator.reference.outputs if name in written.producer]
-    return WholeRun(written, lifted, evaluator.provider, names)
+    return WholeRun(written, plan, evaluator.provider, names)
 
 
 def _not_written(reason: str, fp16: bool) -> Int8DoctorError:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from weakref import ref
 
 import numpy as np
 
@@ -20,12 +21,19 @@ def lift_weights(quantized: Network) -> tuple[Network, dict[str, RoundedWeights]
     """
     found = ((node.id, read_quantizer(node, quantized)) for node in quantized.nodes if node.id in quantized.fixed)
     lifted = {name: quantizer for name, quantizer in found if quantizer}
-    exact = {name: _float_values(quantized, quantizer) for name, quantizer in lifted.items()}
+    floats = {name: _float_source(quantized, quantizer) for name, quantizer in lifted.items()}
+    exact = {name: _decoded(lifted[name]) if values is None else values for name, values in floats.items()}
     nodes = tuple(node for node in quantized.nodes if node.id not in exact)
     network = replace(quantized, nodes=nodes, constants={**quantized.constants, **exact}).pruned()
     weighted = (node for node in network.nodes if node.op in ops.WEIGHTED and node.inputs[1] in network.fixed)
-    weights = {node.id: rounded for node in weighted if (rounded := _weights_of(node, network, lifted))}
+    sources = {node.id: _sources(node.inputs[1], network, lifted) for node in weighted}
+    found_weights = {node: _weights_of(network.producer[node], network, of) for node, of in sources.items() if of}
+    weights = {node: rounded for node, rounded in found_weights.items() if rounded}
     network = fold_weights(network)
+    for node, rounded in weights.items():
+        name = network.producer[node].inputs[1]
+        if all(floats[source] is None for source in sources[node]) and name in network.constants:
+            weights[node] = replace(rounded, decoded=ref(network.constants[name]))
     as_weights = {network.producer[node].inputs[1] for node in weights}
     others = {name: lifted[name] for name in lifted if name in network.constants and name not in as_weights}
     # No plan rounds these, so they stay as the model reads them. INT8's error is too small to matter in a constant.
@@ -38,9 +46,9 @@ def _is_table(values: Array) -> bool:
     return sum(size > 1 for size in values.shape) > 1
 
 
-def _float_values(network: Network, quantizer: Lifted) -> Array:
+def _float_source(network: Network, quantizer: Lifted) -> Array | None:
     source = constant_value(network, quantizer.source)
-    return source if source is not None and source.dtype == np.float32 else _decoded(quantizer)
+    return source if source is not None and source.dtype == np.float32 else None
 
 
 def _decoded(quantizer: Lifted) -> Array:
@@ -48,13 +56,15 @@ def _decoded(quantizer: Lifted) -> Array:
     return quantizer.format.decode(quantizer.codes, quantizer.scaling)
 
 
-def _weights_of(node: Node, network: Network, lifted: Mapping[str, Lifted]) -> RoundedWeights | None:
+def _sources(name: str, network: Network, lifted: Mapping[str, Lifted]) -> dict[str, Lifted]:
+    reads = (name, *(read for step in network.ancestors([name]) for read in step.reads))
+    return {read: lifted[read] for read in reads if read in lifted}
+
+
+def _weights_of(node: Node, network: Network, sources: Mapping[str, Lifted]) -> RoundedWeights | None:
     """The scales follow the codes through a Transpose, and a single scale through any rearrangement."""
     path = network.ancestors(node.inputs[1:2])
-    sources = [name for name in (node.inputs[1], *(name for step in path for name in step.reads)) if name in lifted]
-    if not sources:
-        return None
-    first = lifted[sources[0]]
+    first = next(iter(sources.values()))
     codes, scaling = first.codes, first.scaling
     assert codes is not None
     if all(step.op in ("Transpose", "Identity", "Cast") for step in path):
@@ -62,7 +72,7 @@ def _weights_of(node: Node, network: Network, lifted: Mapping[str, Lifted]) -> R
             order = step.attribute("perm", list(reversed(range(codes.ndim))))
             codes, scaling = codes.transpose(order), scaling.transposed(order)
         return RoundedWeights(first.format, scaling, codes)
-    constants = {**network.constants, **{name: _decoded(lifted[name]) for name in sources}}
+    constants = {**network.constants, **{name: _decoded(source) for name, source in sources.items()}}
     values = constant_value(network, node.inputs[1], constants)
     if values is None:
         return None
@@ -102,4 +112,4 @@ def _could_round_to(exact: Array, rounded: Array, format: Format) -> bool:
 def rounded_already(network: Network, plan: Plan) -> list[str]:
     """The ids of the nodes whose float weights are lost, since the model stores only the codes."""
     nodes = (network.producer[node] for node, rounded in plan.weights.items() if rounded)
-    return [n.id for n in nodes if np.array_equal(plan.rounded_weights(network, n), network.constants[n.inputs[1]])]
+    return [n.id for n in nodes if plan.weight_rounding(network, n).stands_for(network.constants[n.inputs[1]])]

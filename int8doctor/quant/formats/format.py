@@ -131,8 +131,8 @@ class Format:
 
     def encode(self, weights: Array, scaling: Scaling) -> Array:
         with np.errstate(all="ignore"):
-            units = np.nan_to_num(weights / scaling.steps(weights.shape), copy=False)
-        return np.asarray(self.snap(units)).astype(self.dtype)
+            codes = np.asarray(self.snap(weights / scaling.steps(weights.shape)))
+        return (np.nan_to_num(codes) if np.isnan(codes.sum()) else codes).astype(self.dtype)
 
     def decode(self, codes: Array, scaling: Scaling) -> Array:
         values = codes.astype(np.float32)
