@@ -164,3 +164,13 @@ def test_scales_for_dla_pass_its_own_rule(tmp_path):
     given, repaired = read_ranges(cache), read_ranges(tmp_path / "out/calibration.cache")
     assert given["small"] < given["joined"] and repaired["small"] == repaired["joined"]
     assert "DLA" in refusal("fix", model, *data, "--gpu", "Orin Nano", "--dla", "--out", tmp_path)
+
+
+def test_a_guessed_task_does_not_excuse_held_out_samples_that_fail(tmp_path):
+    net = Net()
+    model, samples = net.save(tmp_path / "m.onnx", net.head(net.stem(), "e", 64)), noise_samples(tmp_path / "x.npy")
+    values = np.load(samples)
+    values[3::4] *= 200
+    np.save(samples, values)
+    plan = fixed(tmp_path, model, "--data", samples, exit_code=1)
+    assert plan["after"][0]["guessed"] and "10 held-out samples" in plan["summary"]

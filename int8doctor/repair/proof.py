@@ -17,7 +17,7 @@ class Proof:
     """Empty when there were no scales to start from."""
     after: tuple[OutputScore, ...]
     overall: Sequence[OutputScore]
-    """Like `after`, but with the search's samples too, unless the user set validation samples apart."""
+    """Judged as `inspect` would, and with the search's samples too, unless the user set validation samples apart."""
     worst_samples: tuple[WorstSample, ...]
 
 
@@ -27,5 +27,5 @@ def prove(repair: Repair, held_out: HoldOut, given: LoadedModel) -> Proof:
     before = after = held_out.scores(tallies, repair.goal)
     if not repair.is_untouched:
         before = held_out.scores(held_out.evaluate(given.candidate), repair.goal) if given.plan.formats_used else ()
-    overall = after if held_out.is_validation else scorer.scores([*tallies, *repair.best.tallies])
+    overall = scorer.scores([*tallies, *([] if held_out.is_validation else repair.best.tallies)])
     return Proof(held_out, before, after, overall, scorer.worst_samples(tallies))

@@ -45,10 +45,14 @@ class Search:
         count = self.evaluator.affordable(fewest, most)
         return [self.batches[index] for index in spread(len(self.batches), count)]
 
-    def probing_batches(self, fewest: int, most: int) -> list[int]:
-        """For ranking by noise. A sample of a very large model has so many values that fewer than `fewest` do."""
+    def repeats(self, fewest: int, most: int) -> int:
+        """The larger the model, the fewer; for a very large one, fewer than `fewest`."""
         work = sum(layer.macs for layer in self.evaluator.reference.layout.layers)
-        return self.some_batches(math.ceil(fewest * min(1, _LARGE_MACS / max(work, 1))), most)
+        return self.evaluator.affordable(math.ceil(fewest * min(1, _LARGE_MACS / max(work, 1))), most)
+
+    def probing_batches(self, fewest: int, most: int) -> list[int]:
+        """For ranking by noise, of which one sample of a very large model shows enough."""
+        return [self.batches[index] for index in spread(len(self.batches), self.repeats(fewest, most))]
 
     def split(self) -> tuple[list[int], list[int]]:
         """Batches to fit something on, and others to check it on. A single batch has to serve as both."""

@@ -31,10 +31,9 @@ class Judgement:
         if objection := next(self._objections(), None):
             return "fail", objection
         limit = self.repair.goal.tightest(self.repair.best.outcome)
-        score = self._searched(limit)
-        if limit.only_warns(score) and limit in self.repair.goal.missed(self.repair.best.outcome):
+        if self._only_warns(limit):
             claim = f"{self._subject(limit)} is {self._value(limit, self._held(limit))}"
-            caveat = f"; that is under {limit.goal(score):g}, but only a proxy, so give --task, --decoder or --metric"
+            caveat = f"; it falls short of {self._goal(limit)} but is only a proxy; give --task, --decoder or --metric"
             return "pass", f"{claim} {self.done}{caveat}"
         blind = f"; FP32 gives every sample the same {listed(self._blind)}, which proves nothing" if self._blind else ""
         already = "already " if self.repair.is_untouched else ""
@@ -46,7 +45,7 @@ class Judgement:
             yield f"{text} {self.done}; {self._advice}"
         for text in filter(None, map(flaw, (*self.proof.after, *self.proof.overall))):
             yield f"{text} on {self._samples}, {self.done}; give the search more samples like those"
-        limits = [limit for limit in goal.limits if not limit.only_warns(self._searched(limit))]
+        limits = [limit for limit in goal.limits if not self._only_warns(limit)]
         failing = [limit for limit in limits if not self._holds(limit)]
         for limit in goal.missed(outcome, caution=-1):
             if limit in (failing if self.proof.held_out.is_validation else limits):
@@ -63,7 +62,7 @@ class Judgement:
             yield (
                 f"{self._subject(limit)} is {self._value(limit, self._held(limit))} on {self._samples}, which misses "
                 f"{self._goal(limit, self._held(limit))}, although it is {self._value(limit, self._searched(limit))} "
-                f"on those of the search; give more samples, or a stricter limit to aim at"
+                f"on those of the search; give more samples, or aim higher"
             )
 
     def _unmeasured(self) -> Iterator[str]:
@@ -88,13 +87,18 @@ class Judgement:
                     f"{score_text(limit.lossless(self._held(limit)))} on {self._samples}; see that --labels covers them"
                 )
 
+    def _only_warns(self, limit: Limit) -> bool:
+        """A proxy that the search could not lift. One that it did lift must hold on other samples, like any score."""
+        is_missed = limit in self.repair.goal.missed(self.repair.best.outcome)
+        return is_missed and limit.only_warns(self._searched(limit)) and limit.only_warns(self._overall(limit))
+
     def _holds(self, limit: Limit) -> bool:
         held, loss = self._held(limit), limit.loss(self._held(limit))
         if limit.least_loss(held) > limit.allowed or loss > limit.required + _MOST_SHORTFALL:
             return False
         if self.proof.held_out.is_validation:
             return loss <= limit.required or not limit.is_explicit
-        return limit.loss(next(score for score in self.proof.overall if score.key == limit.key)) <= limit.required
+        return limit.loss(self._overall(limit)) <= limit.required
 
     def _out_of_reach(self, limit: Limit) -> str:
         reached = self._value(limit, self._searched(limit))
@@ -112,11 +116,7 @@ class Judgement:
         if not short:
             return ""
         limit = max(short, key=lambda limit: limit.loss(self._held(limit)) - limit.allowed)
-        why = (
-            "is only a proxy"
-            if limit.only_warns(self._searched(limit))
-            else "is under the goal, but within their margin of error"
-        )
+        why = "is only a proxy" if self._only_warns(limit) else "is under the goal, but within their margin of error"
         value = self._value(limit, self._held(limit))
         return f"; on {self._samples}, {self._subject(limit)} is {value}, which {why}"
 
@@ -132,6 +132,9 @@ class Judgement:
 
     def _held(self, limit: Limit) -> OutputScore:
         return next(score for score in self.proof.after if score.key == limit.key)
+
+    def _overall(self, limit: Limit) -> OutputScore:
+        return next(score for score in self.proof.overall if score.key == limit.key)
 
     def _subject(self, limit: Limit) -> str:
         return f"{limit.name(self._searched(limit))} of `{limit.key[0]}`"

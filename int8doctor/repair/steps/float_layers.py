@@ -10,8 +10,10 @@ from int8doctor.repair.fallback_search import Found, NoiseSource, search_fallbac
 from int8doctor.repair.search import Search
 from int8doctor.repair.trial import Attempt, Trial
 
-_SMALL_SHARE = 0.01
-"""Of the work: what it is worth spending on a limit that the samples leave in doubt."""
+_SMALL_SHARE = 0.009
+"""A limit that the samples leave in doubt is worth less than 1% of the work."""
+_LOUD = 0.08
+"""Of the noise. Removing less could not be told from the jitter of a trial."""
 _WITHIN_JITTER = 1.1
 """Two trials whose harm is within this factor swap places on other samples."""
 
@@ -36,17 +38,19 @@ def move_fewest(
     shares = {layer: layer.macs / total for layer in layers}
     trials: dict[Layers, Trial] = {frozenset(): start}
 
+    pruning_trials = search.repeats(8, 40)
+
     @cache
     def price(chosen: Layers) -> float:
         return search.cost(moved(chosen).candidate) if chosen else start.outcome.cost
 
-    def within(budget: float, caution: float) -> Found[FusedLayer]:
+    def within(among: Sequence[NoiseSource[FusedLayer]], budget: float, caution: float) -> Found[FusedLayer]:
         def overshoot(chosen: Layers) -> float:
             if chosen not in trials:
                 trials[chosen] = search.score(step, moved(chosen))
             return search.overshoot(trials[chosen], caution)
 
-        return search_fallback(sources, shares, price, budget, overshoot, search.evaluator.affordable(6, 40))
+        return search_fallback(among, shares, price, budget, overshoot, pruning_trials)
 
     def trial(chosen: Layers, minimal: bool = False) -> Trial:
         return replace(trials[chosen], minimal=minimal)
@@ -58,12 +62,13 @@ def move_fewest(
     budget = goal.budget(start.outcome)
     if goal.is_uncertain:
         # Cheap layers move while the limit is in doubt, and dear ones only when it is missed beyond doubt.
-        found = within(min(budget, _SMALL_SHARE), caution=1)
+        least = _LOUD * sum(source.noise for source in sources)
+        found = within([source for source in sources if source.noise >= least], min(budget, _SMALL_SHARE), caution=1)
         if found.stopped != "out-of-reach":
             return trial(found.chosen, found.stopped == "minimal")
         if search.overshoot(trials[cheap := cheapest_of_the_best()], caution=-1) <= 1:
             return trial(cheap)
-    found = within(budget, caution=0)
+    found = within(sources, budget, caution=0)
     if found.stopped != "out-of-reach":
         return trial(found.chosen, found.stopped == "minimal")
     # Out of reach with the reserve; the bare goal may still have been met.
