@@ -116,7 +116,7 @@ def _validation_samples(evaluator: Evaluator, settings: Settings) -> Samples | N
     if settings.data and settings.validation.absolute() == settings.data.absolute():
         raise InputError("--validation is the same as --data; give samples that the search does not see")
     # Labels in a row belong to --data. Only those that go by an image's name can serve a second set.
-    by_name = evaluator.samples.from_images and settings.labels and settings.labels.suffix != ".npy"
+    by_name = evaluator.samples.labelled_by_name
     if settings.max_accuracy_drop is not None and not by_name:
         raise InputError(
             "--max-accuracy-drop with --validation needs images, and labels that name them; "
