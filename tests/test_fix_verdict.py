@@ -132,7 +132,7 @@ def test_an_output_that_nothing_scores_is_not_certified(tmp_path):
 def test_a_lost_class_is_not_certified(tmp_path):
     """Class 2 wins on a feature that is far too small for the range that it shares with the others."""
     net = Net(("batch", 3))
-    logits = net.op("Gemm", ["x", net.constant(np.diag([1, 1, 3000]))], "logits", transB=1)
+    logits = net.op("Gemm", ["x", net.constant(np.diag([1, 1, 1050]))], "logits", transB=1)
     values = np.zeros((200, 3), np.float32)
     values[:, :2] = net.random.uniform(0.1, 1, (200, 2))
     values[::21, 2] = 0.001
