@@ -106,9 +106,9 @@ class TestResNet:
             (lambda ranges: ranges | {"layer2.0.out": np.inf}, "scale-not-finite"),
         ],
     )
-    def test_a_cache_that_cannot_serve_is_the_first_finding(self, resnet, tmp_path, edit, rule):
+    def test_a_cache_that_cannot_serve_is_one_finding(self, resnet, tmp_path, edit, rule):
         cache = write_ranges(tmp_path / "c", edit(read_ranges(resnet.healthy)))
-        assert errors(report_of("inspect", resnet.model, cache, *resnet.options, exit_code=1))[0] == rule
+        assert errors(report_of("inspect", resnet.model, cache, *resnet.options, exit_code=1)) == [rule]
 
     def test_a_repair_holds_in_plain_onnxruntime_on_other_pictures(self, resnet, tmp_path):
         cache = scaled(resnet.healthy, tmp_path / "c", {"layer2.1.act1": 50})
