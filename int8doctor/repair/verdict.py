@@ -44,7 +44,7 @@ class Judgement:
         for text in filter(None, map(flaw, outcome.scores.values())):
             yield f"{text} {self.done}; {self._advice}"
         for text in filter(None, map(flaw, (*self.proof.after, *self.proof.overall))):
-            yield f"{text} on {self._samples}, {self.done}; give the search more samples like those"
+            yield f"{text} on {self._samples}, {self.done}; the search saw too few like them, so {self._more}"
         limits = [limit for limit in goal.limits if not self._only_warns(limit)]
         failing = [limit for limit in limits if not self._holds(limit)]
         for limit in goal.missed(outcome, caution=-1):
@@ -62,7 +62,7 @@ class Judgement:
             yield (
                 f"{self._subject(limit)} is {self._value(limit, self._held(limit))} on {self._samples}, which misses "
                 f"{self._goal(limit, self._held(limit))}, although it is {self._value(limit, self._searched(limit))} "
-                f"on those of the search; give more samples, or aim higher"
+                f"on those of the search; aim higher, or {self._more}"
             )
 
     def _unmeasured(self) -> Iterator[str]:
@@ -110,6 +110,11 @@ class Judgement:
     @property
     def _advice(self) -> str:
         return f"add --change-weights before you turn to {_QAT}" if self.weights_gain else f"use {_QAT}"
+
+    @property
+    def _more(self) -> str:
+        """In data that repeats in a cycle, every fourth batch can hold all of one kind."""
+        return "add such samples to --data" if self.proof.held_out.is_validation else "shuffle or enlarge --data"
 
     def _doubts(self) -> str:
         short = [limit for limit in self.repair.goal.limits if limit.loss(self._held(limit)) > limit.allowed]
