@@ -10,7 +10,8 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     if comparison.samples.kind == "synthetic":
         raise NotChecked("accuracy cannot be judged on synthetic samples; give --data")
     if all(score.status == "not-judged" for score in comparison.outputs):
-        raise NotChecked("the FP32 model finds nothing in these samples, so there is nothing to score")
+        remark = next((score.remark for score in comparison.outputs if score.remark), None)
+        raise NotChecked(remark or "the FP32 model finds nothing in these samples, so there is nothing to score")
     low = [score for score in comparison.outputs if score.falls_short]
     low.sort(key=lambda score: (score.status != "fail", (score.value or 0) - score.threshold))
     dropped = [score for score in comparison.outputs if score.drops_more_than(evidence.max_accuracy_drop)]

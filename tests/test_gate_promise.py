@@ -29,6 +29,20 @@ PICTURES = {
     "class maps": lambda net, offset: picture(net, 5, offset),
     "denoiser": lambda net, offset: net.op("Sub", ["x", net.op("Mul", [picture(net, 3), net.constant(0.05)])], "y"),
 }
+
+
+def upscaled(net, offset):
+    detail = net.op("DepthToSpace", [picture(net, 12)], blocksize=2)
+    enlarged = net.op("Resize", ["x", "", net.constant([1, 1, 2, 2])], mode="nearest")
+    return net.op("Add", [enlarged, net.op("Mul", [detail, net.constant(0.05)])], "y")
+
+
+def corrected(net, offset):
+    first = net.op("Slice", ["x", *(net.constant([value], np.int64) for value in (0, 4, 1))])
+    return net.op("Add", [first, net.op("Mul", [vector(net, 4, "z", 0), net.constant(0.03)])], "y")
+
+
+PICTURES["super-resolution"], VECTORS["correction"] = upscaled, corrected
 KINDS = VECTORS | PICTURES
 
 

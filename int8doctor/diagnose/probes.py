@@ -43,9 +43,9 @@ def with_views_merged(layers: Sequence[FusedLayer]) -> list[FusedLayer]:
     return merged
 
 
-def own_part(plan: Plan, layer: FusedLayer) -> Plan:
+def own_part(plan: Plan, *layers: FusedLayer) -> Plan:
     """A layer's own error is that of its weights, and of rounding its outputs."""
-    return plan.only(layer.outputs, [node.id for node in layer.nodes[:1]])
+    return plan.only((n for layer in layers for n in layer.outputs), (layer.head.id for layer in layers if layer.nodes))
 
 
 def is_quantized(plan: Plan, layer: FusedLayer) -> bool:

@@ -14,7 +14,7 @@ from int8doctor.backends.slices import Slices
 from int8doctor.backends.whole import WholeRun
 from int8doctor.backends.workers import in_parallel
 from int8doctor.data.samples import Batch, Samples
-from int8doctor.evaluate.float_runs import Run, external_run, watching_run
+from int8doctor.evaluate.float_runs import Run, external_run, sample_run, watching_run
 from int8doctor.evaluate.reference import Kept, NothingToRun, Reference, size_of, spread
 from int8doctor.graph.hazards import hiding_places
 from int8doctor.graph.layout import Layout
@@ -35,7 +35,7 @@ _MACS_PER_CALL = 2e6
 """Running a layer at all takes about as long as this much work."""
 _INTEGER_KERNEL_MACS = 5e7
 _KEPT_PASSES = ("float passes",)
-_KEPT_ACTIVATION_BYTES = 128 << 20
+_KEPT_ACTIVATION_BYTES = 160 << 20
 _FEWEST_PILOTS = 32
 _RUNNING = "Running the samples"
 
@@ -157,6 +157,7 @@ class Evaluator:
             network=reference.model.layout.network,
             samples=self.samples,
             asked=self.scoring,
+            computing=lambda name: sample_run(self.run(reference.unquantized, [name]), name, first.feed),
         )
 
     def on(self, samples: Samples) -> "Evaluator":

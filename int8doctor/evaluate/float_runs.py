@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
 from msgspec import structs
 
 from int8doctor.backends.sessions import can_run
@@ -22,6 +23,20 @@ def watching_run(layout: Layout, outputs: Sequence[str], provider: str) -> Run:
     maps = {name for layer in layout.layers if _is_rectified_map(layer, layout.network) for name in layer.outputs}
     tensors = list(dict.fromkeys([*layout.boundaries(), *outputs]))
     return WholeRun(layout.network, Plan(), provider, tensors, maps.difference(outputs))
+
+
+def sample_run(run: Run, tensor: str, example: Tensors) -> Callable[[Tensors], Array]:
+    """A run that takes one sample's inputs, and gives its part of one tensor. `example` is a whole batch."""
+    batches = {name: values.shape[:1] for name, values in example.items()}
+    ranks = {name: values.ndim for name, values in example.items()}
+    size = max((batch[0] for batch in batches.values() if batch), default=1)
+
+    def for_sample(inputs: Tensors) -> Array:
+        feed = {n: np.stack([v] * batches[n][0]) if v.ndim < ranks[n] else v for n, v in inputs.items()}
+        values = run(feed)[tensor]
+        return values[0] if values.shape[:1] == (size,) else values
+
+    return for_sample
 
 
 def external_run(external: Network, ours: Network, outputs: Sequence[str], provider: str) -> Run:

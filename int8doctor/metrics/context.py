@@ -1,7 +1,7 @@
 """What is known when metrics are chosen."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -35,6 +35,8 @@ class TaskContext:
     """Whole, with any plugins behind the outputs that are scored."""
     samples: Samples
     asked: Scoring
+    computing: Callable[[str], Callable[[Tensors], Array]]
+    """For a tensor of the float network, the function that gives it from one sample's inputs."""
     _variations: dict[str, Variation | None] = field(default_factory=dict)
 
     def values(self, output: str) -> list[Array]:

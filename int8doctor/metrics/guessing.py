@@ -7,15 +7,13 @@ import numpy as np
 from int8doctor.graph.network import Array
 from int8doctor.metrics.context import TaskContext, named
 from int8doctor.metrics.measures import is_probability, sums_to_one
-from int8doctor.metrics.regression import copied_input
 from int8doctor.metrics.segmentation import is_mask
+from int8doctor.metrics.trend import skip_to
 from int8doctor.records.comparison import Task
 
 _SMALLEST_EMBEDDING = 64
 _MOSTLY_OFFSET = 0.2
 """With less of its energy varying than this, a cosine understates an output's noise five times over."""
-_ALL_ALIKE = 0.05
-"""With less than this, any two samples are within the cosine that an embedding must reach."""
 _LEAST_MARGIN = 0.1
 """Of the values' spread. A winner that usually leads by less would change under any rounding."""
 
@@ -33,6 +31,9 @@ def guess_task(output: str, context: TaskContext) -> Guess:
         return Guess("segmentation")
     if first.dtype.kind != "f" or (labelled and first.ndim <= 1 and not _is_embedding(output, context)):
         return Guess("classification")
+    is_feature = named(output, "hidden|embed|feat")
+    if skip_to(output, context.network) and not is_feature:
+        return Guess("regression")
     if len({sample.shape for sample in samples}) > 1 and all(sample.squeeze().ndim <= 1 for sample in samples):
         return Guess("regression")
     if first.ndim == 0:
@@ -43,8 +44,7 @@ def guess_task(output: str, context: TaskContext) -> Guess:
     if first.ndim == 2 and all(sums_to_one(np.atleast_2d(sample.squeeze()), 1) for sample in samples):
         return Guess("classification")
     variation = context.variation(output)
-    hides_signal = copied_input(output, context) or (variation and variation.share < _MOSTLY_OFFSET)
-    return Guess("regression" if hides_signal and not named(output, "hidden|embed|feat") else "other")
+    return Guess("regression" if variation and variation.share < _MOSTLY_OFFSET and not is_feature else "other")
 
 
 def _is_embedding(output: str, context: TaskContext) -> bool:
@@ -65,7 +65,7 @@ def _vector_task(output: str, context: TaskContext) -> Guess:
         return Guess("regression")
     variation, size = context.variation(output), rows.shape[1]
     may_embed = size >= _SMALLEST_EMBEDDING and not is_probability(rows)
-    may_embed &= variation is None or variation.share >= _ALL_ALIKE
+    may_embed &= variation is None or not variation.is_slight
     plausible: list[Task] = ["regression"]
     if variation is None or _picks_classes(rows, float(np.sqrt(variation.variance.mean()))):
         plausible.insert(0, "classification")

@@ -29,7 +29,8 @@ def without_padding(values: Array, real: Array | None) -> Array:
     axes = [axis for axis in range(1, values.ndim - 1) if values.shape[axis] == real.shape[1]]
     if len(axes) != 1 or (values.ndim == 4 and values.shape[-1] == real.shape[1]):
         return values
-    return np.moveaxis(values, axes[0], 1)[real]
+    by_token, count = np.moveaxis(values, axes[0], 1), int(real.sum())
+    return by_token[0, :count] if len(real) == 1 and real[0, :count].all() else by_token[real]  # the first is no copy
 
 
 def is_by_token(values: Array, real: Array | None) -> bool:

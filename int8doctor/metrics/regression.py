@@ -6,58 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import structs
 
-from int8doctor.graph import ops
 from int8doctor.graph.network import Array, Tensors
 from int8doctor.metrics.context import TaskContext
 from int8doctor.metrics.features import channel_groups
-from int8doctor.metrics.measures import Fraction, channel_axis
+from int8doctor.metrics.measures import Fraction
 from int8doctor.metrics.metric import Metric, Pair, Reading
-from int8doctor.metrics.noise import energy, peak
+from int8doctor.metrics.noise import peak
+from int8doctor.metrics.trend import Trend
 from int8doctor.records.comparison import ErrorSize, OutputScore
 from int8doctor.records.scales import reported
-
-
-class Trend:
-    """What an output holds before the network has done anything: its mean, and any copy of an input."""
-
-    def __init__(self, output: str, context: TaskContext) -> None:
-        sample, variation = context.values(output)[0], context.variation(output)
-        self.axis = channel_axis(sample) if sample.ndim == 3 else max(sample.ndim - 1, 0)
-        self._output, self._copied = output, copied_input(output, context)
-        self._mean: Array | float = 0.0
-        if variation and self._copied is None:
-            self._mean = variation.mean
-        elif sample.ndim > 1:  # with one sample or many shapes, each channel's own mean must do
-            rest = np.nan_to_num(self.removed(context.outputs[0] if self._copied else {output: sample}, context.inputs))
-            self._mean = rest.mean(tuple(a for a in range(rest.ndim) if a != self.axis), keepdims=True)
-        self.spread = np.sqrt(variation.variance) if variation and self._copied is None else None
-
-    def removed(self, outputs: Tensors, inputs: Tensors) -> Array:
-        values: Array = outputs[self._output].astype(np.float32, copy=False)
-        if self._copied and inputs[self._copied[0]].shape == values.shape:
-            values = values - self._copied[1] * inputs[self._copied[0]]
-        fits = np.ndim(self._mean) == values.ndim and all(
-            size in (1, wanted) for size, wanted in zip(np.shape(self._mean), values.shape, strict=True)
-        )
-        return values - self._mean if fits else values
-
-
-def copied_input(output: str, context: TaskContext) -> tuple[str, float] | None:
-    """The input that a residual path carries to the output past every weighted layer, and its gain there."""
-    network, values = context.network, context.outputs[0][output]
-    seen, pending = set(), [output]
-    while pending:
-        if (name := pending.pop()) not in seen:
-            seen.add(name)
-            node = network.producer.get(name)
-            pending += network.data_inputs(node) if node and node.op in ops.POINTWISE | ops.VIEWS else ()
-    for name, source in context.inputs.items():
-        if name in seen and source.shape == values.shape and source.size > 1:
-            centred = source - source.mean()
-            gain = float(np.sum(centred * values)) / max(energy(centred), 1e-30)
-            # A plain skip has a gain of 1, and the fitted one is off by what the network takes away.
-            return name, 1.0 if 0.3 < gain < 1.5 else gain
-    return None
 
 
 class ExplainedVariance(Metric):

@@ -10,8 +10,11 @@ _DEAD = 0.5
 _DEAD_DETECTOR = 0.1
 """Rows that are sorted by score swap places under the mildest noise."""
 _ALIVE = 0.9
-_POOR_READING = 0.9
-"""A guessed task passes in silence only while each other reading keeps this share of its threshold."""
+_POOR_REGRESSION = {"classification": 0.9, "embedding": 0.8}
+"""A guessed task passes in silence only while its reading as a regression keeps this share of its threshold.
+
+An embedding at its own threshold keeps little more, once half of its energy is offset.
+"""
 
 
 def with_status(score: OutputScore, limit: float | None, is_blind: bool) -> OutputScore:
@@ -32,11 +35,13 @@ def with_status(score: OutputScore, limit: float | None, is_blind: bool) -> Outp
         is_sure = not score.guessed or (bool(score.other_readings) and every_reading_fails)
         fails = limit is not None or (is_sure and score.interval[1] < score.threshold)
         return structs.replace(score, status="fail" if fails else "doubtful")
-    if limit is None and score.task == "classification" and "regression" in _readings_under(score, _POOR_READING):
-        return structs.replace(score, status="doubtful", remark="it passes as classes, but would fail as quantities")
+    if limit is None and "regression" in _readings_under(score, _POOR_REGRESSION.get(score.task, 0)):
+        return structs.replace(
+            score, status="doubtful", remark=f"it passes as {score.task}, but would fail as regression"
+        )
     if not is_blind:
         return structs.replace(score, status="pass")
-    same = "FP32 gives every sample the same answer, which a dead network would too"
+    same = "FP32 gives every sample much the same answer, which a dead network would too"
     if kept is None:
         return structs.replace(score, remark=f"{same}, so these samples prove nothing")
     remark = f"{same}, so the status rests on the {percent(kept)} of its variation that is left"

@@ -40,6 +40,9 @@ def choose_metrics(context: TaskContext) -> list[Metric]:
             suits = task and _suits(task, context.values(name)[0])
             metrics += _BUILDERS[task](name, context) if task and suits else _guessed(name, context)
             metrics += pooled_metrics(name, context)
+    for metric in metrics:
+        if metric.task in ("embedding", "other") and (variation := context.variation(metric.output)):
+            metric.is_blind = variation.is_slight
     for name, forced in asked.tasks.items():
         meant = [metric for metric in metrics if name in (EVERY_OUTPUT, metric.output)]
         if forced in tasks.values() and name not in covered and meant and all(m.task != forced for m in meant):
