@@ -63,9 +63,9 @@ def fix(
     route = route_for(evaluator, choice, formats, allowed)
     repair = find_repair(route, trials, settings.min_int8_share, keep_if_passing=not settings.change_weights)
     best, proof = repair.best, prove(repair, held_out, loaded)
-    gain = None if settings.change_weights else weights_gain(repair, evaluator, trials.batches, held_out)
 
     files = write_repair(evaluator, best.attempt, model, out, target, settings.fp16)
+    gain = None if settings.change_weights else weights_gain(repair, evaluator, trials.batches, held_out)
     words: list[str | Path] = ["fix", model, *filter(None, [scales]), "--out", out]
     origin = provenance(words, digests({"model": model, "scales": scales}, settings), settings, RUNNING_LIBRARIES)
     report = fix_report(evaluator, formats, repair, proof, gain, files, origin)

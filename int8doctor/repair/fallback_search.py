@@ -9,6 +9,8 @@ Price = Callable[[frozenset[Layer]], float]
 
 _LEAST_PRICE = 0.0005
 """For each layer, since even one that costs nothing is one more to pin."""
+_CLOSE_ENOUGH = 0.05
+"""Bisection stops once it could save no more than this share of the price."""
 _SHORTLIST = 8
 """Pricing a set takes a walk over the network, so only the most promising additions are priced."""
 
@@ -52,7 +54,7 @@ def search_fallback(
 
     growing = list(_growing_sets(sources, shares, price, budget))
     likely = sum(noise_left * trace[frozenset()] > 1 for _, noise_left in growing)
-    chosen = _first_to_meet([layers for layers, _ in growing], likely, meets_goal)
+    chosen = _first_to_meet([layers for layers, _ in growing], likely, meets_goal, price)
     if chosen is None:
         return Found(min(trace, key=trace.__getitem__), "out-of-reach", trace)
 
@@ -102,7 +104,10 @@ def _growing_sets(
 
 
 def _first_to_meet(
-    candidates: Sequence[frozenset[Layer]], likely: int, meets_goal: Callable[[frozenset[Layer]], bool]
+    candidates: Sequence[frozenset[Layer]],
+    likely: int,
+    meets_goal: Callable[[frozenset[Layer]], bool],
+    price: Price[Layer],
 ) -> frozenset[Layer] | None:
     """Doubling steps from the likely one, then bisection."""
     last = len(candidates) - 1
@@ -111,7 +116,11 @@ def _first_to_meet(
         low, high = high, min(2 * high + 1, last)
     if high == low:
         return None
-    while high - low > 1:
+
+    def spent(index: int) -> float:
+        return price(candidates[index]) - price(frozenset()) if index >= 0 else 0
+
+    while high - low > 1 and spent(low) <= (1 - _CLOSE_ENOUGH) * spent(high):
         middle = (low + high) // 2
         low, high = (low, middle) if meets_goal(candidates[middle]) else (middle, high)
     return candidates[high]
