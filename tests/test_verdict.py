@@ -10,6 +10,7 @@ from commands import calibrated, findings, problems, read_ranges, refusal, repor
 from models import Net, noise_samples, plain_outputs
 from onnx import TensorProto, helper
 from PIL import Image
+from test_tasks import prepared
 from vector_models import dense, vector
 
 
@@ -312,3 +313,15 @@ def test_each_size_is_judged(tmp_path):
     report = report_of("inspect", model, cache, *data, *small, *large, exit_code=1)
     assert [size["verdict"] for size in report["sizes"]] == ["pass", "fail"]
     assert "1x3x48x48" in report["verdict_reasons"][0]
+
+
+def test_a_baseline_from_before_a_metric_existed_still_excuses_its_output(tmp_path):
+    model, cache, data = prepared(tmp_path, "anchors last")
+    command = ("inspect", model, scaled(cache, cache, {"middle": 70}), "--data", data)
+    stored = report_of(*command, exit_code=1)
+    *kept, newest = stored["comparison"]["outputs"]
+    assert (kept[0]["status"], newest["status"], newest["ruined"]) == ("fail", "fail", False)
+    for outputs, exit_code in ((kept, 0), ([], 1)):
+        stored["comparison"]["outputs"] = outputs
+        (tmp_path / "b.json").write_text(json.dumps(stored))
+        assert run(*command, "--baseline", tmp_path / "b.json").exit_code == exit_code

@@ -10,33 +10,23 @@ from typing import TYPE_CHECKING
 
 from msgspec import structs
 
+from int8doctor.api.evidence import evidence_from_files, model_and_scales, read_baseline, scale_summary, without_model
 from int8doctor.api.provenance import RUNNING_LIBRARIES, digests_aside, provenance
 from int8doctor.checks.baseline import changes_since
 from int8doctor.checks.gate import failures, worst_of
 from int8doctor.checks.loader import load_rules
 from int8doctor.checks.runner import check_ignores, range_fault, run_rules
-from int8doctor.config import EVERY_OUTPUT, Settings, checked, with_deepstream
+from int8doctor.config import Settings, checked, with_deepstream
 from int8doctor.data.declared import declared_preprocessing, each_size
-from int8doctor.deploy.target import resolve_target
-from int8doctor.device.layer_info import read_layer_info
-from int8doctor.device.log import read_log
-from int8doctor.device.profile import read_timing
 from int8doctor.errors import InputError
-from int8doctor.files import open_input
-from int8doctor.records.preprocessing import implied_by
 from int8doctor.records.progress import Progress, no_progress
-from int8doctor.records.report import Report, ScaleSummary, Skipped
+from int8doctor.records.report import Report, Skipped
 from int8doctor.records.rule import Evidence, Rule
-from int8doctor.records.scales import ScaleTable, reported, usable
-from int8doctor.report.json import load_report
-from int8doctor.scales import guess_input, read_scales
 
 if TYPE_CHECKING:
     from int8doctor.diagnose.measurement import Measurement
     from int8doctor.evaluate.evaluator import Evaluator
     from int8doctor.quant.loaded import LoadedModel
-
-_MODEL_SUFFIXES = (".onnx", ".engine", ".plan", ".trt", ".etlt", ".tlt", ".pt", ".pth")
 
 
 def inspect(
@@ -54,9 +44,9 @@ def inspect(
     _check_options(settings)
     rules = load_rules(settings.rules_dir)
     check_ignores(settings.ignore, rules)
-    baseline = _read_baseline(settings.baseline) if settings.baseline else None
-    model_path, scales_path, table = _sort_out(first, second)
-    evidence = _from_files(table, settings)
+    baseline = read_baseline(settings.baseline) if settings.baseline else None
+    model_path, scales_path, table = model_and_scales(first, second)
+    evidence = evidence_from_files(table, settings)
     reports = {}
     files = digests_aside({"model": model_path, "scales": scales_path}, settings)
     for sized in each_size(settings):
@@ -82,7 +72,7 @@ def _diagnose(
     """For one size of input, and not yet gated."""
     evaluator, measurement, why_not_compared = None, None, "no model was given"
     if model is None:
-        evidence = _without_model(evidence, settings)
+        evidence = without_model(evidence, settings)
     else:
         loaded, evidence = _load(model, evidence, settings)
         evaluator, why_not_compared = _evaluator(loaded, settings, progress)
@@ -96,7 +86,7 @@ def _diagnose(
     outcome = run_rules(rules, evidence, why_not_compared, settings.ignore)
     report = Report(
         verdict="pass",
-        scales=_summary(evidence),
+        scales=scale_summary(evidence),
         findings=outcome.findings,
         skipped=(*_not_compared(evaluator, why_not_compared), *outcome.skipped),
         comparison=evidence.comparison,
@@ -121,7 +111,7 @@ def _diagnose(
 
 def _check_options(settings: Settings) -> None:
     if settings.max_accuracy_drop is not None and not settings.labels:
-        raise InputError("--max-accuracy-drop needs the true classes; add --labels")
+        raise InputError("--max-accuracy-drop is measured against labels; add --labels")
     if settings.static and (settings.device_outputs or settings.backend == "tensorrt"):
         raise InputError("--static runs no model, so it cannot compare one with a device; leave it out")
     if settings.device_outputs and settings.backend == "tensorrt":
@@ -132,47 +122,6 @@ def _check_options(settings: Settings) -> None:
         from int8doctor.api.deploying import require_tools
 
         require_tools(settings)
-
-
-def _read_baseline(path: Path) -> Report:
-    report = load_report(path)
-    if not isinstance(report, Report):
-        raise InputError(f"{path.name} is a report of `{report.kind}`; a baseline comes from `inspect --json`")
-    return report
-
-
-def _sort_out(first: Path | None, second: Path | None) -> tuple[Path | None, Path | None, ScaleTable | None]:
-    """The model's path, the scale file's path, and its table."""
-    if second or first is None:
-        return first, second, read_scales(second) if second else None
-    with open_input(first, "file") as stream:
-        start = stream.read(2)
-    # A model begins with the tag of its IR version, and that is not zero.
-    if start.startswith(b"\x08") and start != b"\x08\x00":
-        return first, None, None
-    try:
-        return None, first, read_scales(first)
-    except InputError:
-        if first.suffix.lower() not in _MODEL_SUFFIXES:
-            raise
-        return first, None, None
-
-
-def _from_files(table: ScaleTable | None, settings: Settings) -> Evidence:
-    log = read_log(settings.log) if settings.log else None
-    engine = read_layer_info(settings.layer_info) if settings.layer_info else log.engine if log else None
-    return Evidence(
-        scales=table,
-        preprocessing=declared_preprocessing(settings),
-        target=resolve_target(settings, log),
-        log=log,
-        engine=engine,
-        timing=read_timing(engine, settings.profile, settings.float_profile),
-        min_score=settings.min_scores().get(EVERY_OUTPUT),
-        min_scores=settings.min_scores(),
-        max_accuracy_drop=settings.max_accuracy_drop,
-        min_int8_share=settings.min_int8_share,
-    )
 
 
 def _load(path: Path, evidence: Evidence, settings: Settings) -> tuple["LoadedModel", Evidence]:
@@ -236,33 +185,4 @@ def _not_compared(evaluator: "Evaluator | None", reason: str) -> tuple[Skipped, 
         *(Skipped("comparison past plugins", note, optional=True) for note in left_out_notes(evaluator.reference)),
         *(Skipped("task score", caveat) for caveat in caveats if caveat),
         *(Skipped("task score", f"`{name}` is not scored: {why}") for name, why in unscored_outputs(evaluator).items()),
-    )
-
-
-def _without_model(evidence: Evidence, settings: Settings) -> Evidence:
-    if not (evidence.scales or evidence.log or evidence.engine):
-        raise InputError("there is nothing to inspect; give a model, a scale file, --log or --layer-info")
-    if settings.compile:
-        raise InputError("--compile needs a model; give the ONNX file before the scale file")
-    if settings.data or settings.device_outputs or settings.reference or settings.backend == "tensorrt":
-        raise InputError("samples and devices need a model to run; give the ONNX file before the scale file")
-    return structs.replace(evidence, scales_input=guess_input(evidence.scales) if evidence.scales else None)
-
-
-def _summary(evidence: Evidence) -> ScaleSummary:
-    table = evidence.scales
-    if table is None:
-        return ScaleSummary(format=None, count=0)
-    size = table.range(evidence.scales_input) if evidence.scales_input else None
-    size = reported(size) if size is not None and usable(size) else None
-    takes_images = evidence.model is None or any(spec.image_layout for spec in evidence.model.inputs)
-    implied = implied_by(size) if size and takes_images else None
-    return ScaleSummary(
-        format=table.format,
-        count=len(table.scales),
-        header=table.header,
-        input=evidence.scales_input,
-        input_range=size,
-        implied_preprocessing=implied.description if implied else None,
-        formats=evidence.model.formats if evidence.model else {},
     )

@@ -1,6 +1,6 @@
 """What has changed since an earlier report, and which findings that report excuses."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from int8doctor.records.comparison import Comparison, Layer, OutputScore
 from int8doctor.records.report import BaselineChanges, Finding, Report, ScoreChange
@@ -26,7 +26,7 @@ def changes_since(baseline: Report, name: str, report: Report, max_accuracy_drop
     if not scores:
         notes.append("Scores were not compared: that takes --data and the same outputs in both runs.")
     failing = [s for s in (after.outputs if after else ()) if s.falls_short or s.drops_more_than(max_accuracy_drop)]
-    unexcused = [score for score in failing if not _is_excused(score, before)]
+    unexcused = [score for score in failing if not _is_excused(score, failing, before)]
     notes += [
         f"The baseline excuses no error, since {score.metric} of `{score.name}` falls short and it holds no such "
         f"score on {_FEWEST_SAMPLES} samples or more."
@@ -43,11 +43,15 @@ def changes_since(baseline: Report, name: str, report: Report, max_accuracy_drop
     )
 
 
-def _is_excused(score: OutputScore, before: Comparison | None) -> bool:
+def _is_excused(score: OutputScore, failing: Sequence[OutputScore], before: Comparison | None) -> bool:
     if before is None or before.samples.kind != "user" or before.samples.count < _FEWEST_SAMPLES:
         return False
-    old = next((old for old in before.outputs if old.key == score.key and old.value is not None), None)
-    if old is None or (score.ruined and not old.falls_short) or score.not_finite > old.not_finite:
+    earlier = {old.key: old for old in before.outputs if old.value is not None}
+    if (old := earlier.get(score.key)) is None:
+        # An older report may lack this metric, and hold the same failure of the same output under another.
+        twins = (other for other in failing if other.name == score.name and other.key in earlier)
+        return not score.ruined and any(_is_excused(twin, (), before) for twin in twins)
+    if (score.ruined and not old.falls_short) or score.not_finite > old.not_finite:
         return False
     is_as_low = (old.value or 0) - (score.value or 0) <= _LARGEST_EXCUSED_DROP
     return is_as_low and score.accuracy_drop <= _GROWTH * max(old.accuracy_drop, 0) + _SMALLEST_REAL_DROP

@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
-from int8doctor.records.comparison import Comparison, Layer, quantized_shares
-from int8doctor.records.device import DeviceRun
+from int8doctor.records.comparison import Comparison, quantized_shares
 from int8doctor.records.report import BaselineChanges, Report, ScaleSummary, SizeResult, Suggestion
 from int8doctor.report import phrases, score_tables
 from int8doctor.report.number_format import format_name
@@ -23,12 +22,13 @@ from int8doctor.report.outline.blocks import (
     remarks,
 )
 from int8doctor.report.outline.compiled import compiled_section, timing_section
+from int8doctor.report.outline.device import device_section
+from int8doctor.report.outline.layers import layer_sections
 from int8doctor.report.outline.scores import score_remarks
-from int8doctor.report.phrases import decibel_cell, score_cell, share_cell
+from int8doctor.report.phrases import score_cell
 from int8doctor.report.text import capitalized
 from int8doctor.wording import counted, listed, number, percent
 
-_TOP_LAYERS = 5
 _FORMATS = {
     "tensorrt-cache": "a TensorRT calibration cache",
     "onnxruntime-text": "an onnxruntime text table",
@@ -51,7 +51,7 @@ def inspect_outline(report: Report) -> Outline:
             _sizes(report.sizes),
             *(_compared(comparison) if comparison else ()),
             Section("fixes", "Suggested fixes", tuple(map(partial(_step, comparison), report.suggestions))),
-            _device(report.device) if report.device else None,
+            device_section(report.device) if report.device else None,
             compiled_section(report.compiled),
             timing_section(report.timing),
             _baseline(report.baseline) if report.baseline else None,
@@ -108,7 +108,7 @@ def _sizes(sizes: tuple[SizeResult, ...]) -> Section | None:
 
 
 def _compared(comparison: Comparison) -> tuple[Section | None, ...]:
-    return _outputs(comparison), _first_divergent(comparison), _layers(comparison), _ranges(comparison)
+    return _outputs(comparison), *layer_sections(comparison)
 
 
 def _outputs(comparison: Comparison) -> Section:
@@ -128,99 +128,6 @@ def _outputs(comparison: Comparison) -> Section:
     return Section("outputs", f"{comparison.label} against FP32", tuple(blocks), basis)
 
 
-def _simulation_basis(comparison: Comparison) -> str:
-    return "simulated, synthetic samples" if comparison.samples.kind == "synthetic" else "simulated"
-
-
-def _first_divergent(comparison: Comparison) -> Section | None:
-    first = comparison.first_divergent
-    if first is None:
-        return None
-    blocks = (
-        Paragraph(f"`{first.layer}`"),
-        Paragraph(phrases.suspect_case(first)),
-    )
-    return Section("first-divergent", "First divergent layer", blocks, _simulation_basis(comparison))
-
-
-def _layers(comparison: Comparison) -> Section | None:
-    suspects = {suspect.layer: suspect for suspect in reversed(comparison.suspects)}
-
-    def row(position: int, layer: Layer) -> tuple[Cell, ...]:
-        suspect = suspects.get(layer.name)
-        tone = phrases.suspect_tone(suspect) if suspect else "plain"
-        return (
-            Cell(layer.name),
-            share_cell(layer.impact_share, tone),
-            _impact_cell(layer),
-            decibel_cell(layer.local_sqnr_db),
-            decibel_cell(layer.cumulative_sqnr_db),
-            Cell(phrases.CAUSES[suspect.cause] if suspect else "", tone),
-            Cell(str(position), "quiet", position),
-            Cell(layer.runs_in, "quiet"),
-            Cell(" ".join(dict.fromkeys(layer.ops)), "quiet"),
-        )
-
-    columns = (
-        Column("layer", "name"),
-        Column("noise", "share"),
-        Column("impact"),
-        Column("local"),
-        Column("cumulative"),
-        Column("cause", "text"),
-        Column("order", detail=True),
-        Column("runs in", "text", detail=True),
-        Column("operators", "text", detail=True),
-    )
-    ranked = sorted(enumerate(comparison.layers, 1), key=lambda pair: -(pair[1].impact_share or 0))
-    key = (
-        "Noise is the layer's share of the noise at the output. Impact is the output with only this layer "
-        f"in {comparison.label}, local is the layer's own error, and cumulative includes all before it. "
-        "Higher dB is cleaner."
-    )
-    if any(layer.impact_share is not None and not layer.impact_samples for layer in comparison.layers):
-        key += " Where the impact has a ~, it and the noise are estimates."
-    blocks: tuple[Block, ...] = (
-        Table(columns, tuple(row(*pair) for pair in ranked), _TOP_LAYERS),
-        *remarks([key]),
-    )
-    title, basis = "Layers by impact", _simulation_basis(comparison)
-    return Section("layers", title, blocks, basis, detail=not suspects) if ranked else None
-
-
-def _impact_cell(layer: Layer) -> Cell:
-    cell = decibel_cell(layer.impact_sqnr_db)
-    return cell if layer.impact_samples or cell.value is None else Cell(f"~{cell.text}", "quiet", cell.value)
-
-
-def _ranges(comparison: Comparison) -> Section:
-    suspects = {suspect.tensor for suspect in comparison.suspects}
-    columns = (
-        Column("tensor", "name"),
-        Column("calibrated range"),
-        Column("observed peak"),
-        Column("range against peak"),
-        Column("clipped", "share"),
-        Column("fault", "text"),
-    )
-    rows = tuple(
-        (
-            Cell(entry.tensor),
-            phrases.size_cell(entry.range),
-            phrases.size_cell(entry.peak),
-            phrases.factor_cell(entry.range, entry.peak),
-            share_cell(entry.clipped_share),
-            Cell(phrases.CAUSES[entry.fault] if entry.fault else "", "error"),
-        )
-        for entry in sorted(comparison.ranges, key=lambda r: (r.tensor not in suspects, r.fault is None))
-    )
-    is_int8 = all(entry.format == "int8" for entry in comparison.ranges)
-    effect = "wastes INT8 steps" if is_int8 else "does no harm in a float format until values underflow"
-    key = f"A range far above the peak {effect}, and one far below it clips values."
-    blocks: tuple[Block, ...] = (Table(columns, rows), *remarks([key])) if rows else ()
-    return Section("ranges", "Calibrated and observed ranges", blocks, _simulation_basis(comparison), detail=True)
-
-
 def _step(comparison: Comparison | None, suggestion: Suggestion) -> Step:
     details = [suggestion.detail] if suggestion.detail else []
     if gain := suggestion.gain:
@@ -235,40 +142,6 @@ def _step(comparison: Comparison | None, suggestion: Suggestion) -> Step:
         work = f", with {percent(gain.int8_share)} of the work in INT8" if gain.int8_share else ""
         details.insert(0, f"{capitalized(gain.metric)} {change}{work} (simulated, {basis}).")
     return Step(capitalized(suggestion.title), tuple(details), suggestion.command)
-
-
-def _device(device: DeviceRun) -> Section:
-    columns = (
-        Column("tensor", "name"),
-        Column("kind", "text"),
-        Column("device"),
-        Column("simulated"),
-        Column("result", "text"),
-    )
-    ranked = sorted(device.tensors, key=lambda t: (not t.is_output, -t.unexplained_db))
-    rows = tuple(
-        (
-            Cell(entry.tensor),
-            Cell("output" if entry.is_output else "inner", "quiet"),
-            decibel_cell(entry.device_sqnr_db, "error" if entry.diverges else "plain"),
-            decibel_cell(entry.simulated_sqnr_db),
-            Cell("diverges", "error") if entry.diverges else Cell("agrees", "good"),
-        )
-        for entry in ranked
-    )
-    notes = ["Each is compared with FP32. Outputs come first, then the tensors where the device is most behind."]
-    notes += [
-        f"Simulated on the same samples, {score.metric} of `{score.name}` is {score.value:.3f}."
-        for score in device.simulated_outputs
-        if score.value is not None
-    ]
-    if device.marking_sqnr_db is not None:
-        agreement = phrases.decibels(device.marking_sqnr_db)
-        notes.append(f"Builds with inner tensors marked as outputs against the plain build: {agreement}.")
-    if device.batch_sqnr_db is not None:
-        notes.append(f"Batch size 2 against batch size 1: {phrases.decibels(device.batch_sqnr_db)}.")
-    basis = f"{phrases.SOURCES[device.source]}, {counted(device.samples, 'sample')}"
-    return Section("device", "Device against simulation", (Table(columns, rows, 8), *remarks(notes)), basis)
 
 
 def _baseline(changes: BaselineChanges) -> Section:
