@@ -68,7 +68,10 @@ def _advice(comparison: Comparison, is_error: bool) -> str:
         start += "calibration clips values that matter, so try min-max or least-squares ranges; "
     if comparison.label != "INT8":
         return f"{start}`int8doctor fix` keeps {comparison.label}, tries better scales, then moves the fewest layers up"
-    return f"{start}`int8doctor fix` tries better ranges, then the fewest layers in FP16, and says if only QAT is left"
+    return (
+        f"{start}`int8doctor fix --change-weights` tries better ranges, then better weights, then the fewest layers "
+        "in FP16, and says if only QAT is left"
+    )
 
 
 def stands_alone(evidence: Evidence) -> bool:
@@ -107,5 +110,6 @@ RULE = Rule(
     "follows its input is always an error. A guessed task is an error only when every plausible reading is.",
     why="Some networks lose accuracy with nothing broken: entropy calibration clips rare large values that matter, "
     "or a few layers need more than 8 bits.",
-    remedy="Run `int8doctor fix`. If no small set of float layers is enough, use quantization-aware training.",
+    remedy="Run `int8doctor fix`, with `--change-weights` if the weights may change. If no small set of float "
+    "layers is enough, use quantization-aware training.",
 )

@@ -10,6 +10,7 @@ from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.evaluate.reference import spread
 from int8doctor.graph.fusion import FusedLayer
 from int8doctor.graph.network import Array
+from int8doctor.metrics.noise import relative
 from int8doctor.quant.plan import Plan
 from int8doctor.wording import counted
 
@@ -41,6 +42,7 @@ class Impacts:
         self._is_large = not evaluator.affordable(0, 1, passes=max(len(local_noise) // _PASSES_AFFORDED, 1))
         self._noise: dict[FusedLayer, Array] = {}
         self._measured_on: dict[FusedLayer, Sequence[int]] = {}
+        self._energies: dict[Stretch, Array] = {}
         self._total = 0.0
 
     def __contains__(self, layer: FusedLayer) -> bool:
@@ -98,13 +100,27 @@ class Impacts:
         return sorted(layers, key=self.harm, reverse=True)
 
     def _measure(self, layers: Sequence[FusedLayer], batches: Sequence[int], stage: str) -> None:
-        layers = [layer for layer in layers if self._measured_on.get(layer) != batches]
-        plans = [own_part(self._candidate.plan, layer) for layer in layers]
+        """`batches` include the first ones, which are not run twice."""
+        self._run([(layer,) for layer in layers if layer not in self._measured_on], self._first, stage)
+        further = [(layer,) for layer in layers if self._measured_on.get(layer) != batches]
+        self._run(further, [index for index in batches if index not in self._first], stage)
         self._measured_on |= dict.fromkeys(layers, batches)
-        self._update(dict(zip(layers, self._evaluator.impacts(self._candidate, plans, batches, stage), strict=True)))
+        self._update({layer: self._relative((layer,)) for layer in layers})
 
-    def _of_stretches(self, stretches: Sequence[Stretch]) -> Array:
-        return self.of_plans([own_part(self._candidate.plan, *stretch) for stretch in stretches], "Screening layers")
+    def _of_stretches(self, stretches: Sequence[Stretch]) -> list[Array]:
+        self._run(stretches, self._first, "Screening layers")
+        return list(map(self._relative, stretches))
+
+    def _run(self, stretches: Sequence[Stretch], batches: Sequence[int], stage: str) -> None:
+        plans = [own_part(self._candidate.plan, *stretch) for stretch in stretches]
+        for stretch, added in zip(
+            stretches, self._evaluator.energies(self._candidate, plans, batches, stage), strict=True
+        ):
+            self._energies[stretch] = self._energies.get(stretch, 0) + added
+
+    def _relative(self, stretch: Stretch) -> Array:
+        signal, noise = self._energies[stretch].T
+        return relative(noise, signal)
 
     def _take(self, screening: Screening) -> None:
         self._update({layer: noise for layer, noise in screening.estimates().items() if layer not in self._measured_on})

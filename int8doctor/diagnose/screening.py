@@ -10,8 +10,8 @@ from int8doctor.graph.fusion import FusedLayer
 from int8doctor.graph.network import Array
 
 Stretch = tuple[FusedLayer, ...]
-Measure = Callable[[Sequence[Stretch]], Array]
-"""Gives stretches by metrics: the noise at the output when each stretch alone is quantized."""
+Measure = Callable[[Sequence[Stretch]], Sequence[Array]]
+"""Gives, for each stretch and by metric, the noise at the output when it alone is quantized."""
 
 _PARTS = 3
 

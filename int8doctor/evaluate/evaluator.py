@@ -186,9 +186,14 @@ class Evaluator:
 
     def impacts(self, candidate: Candidate, plans: Sequence[Plan], batches: Sequence[int], stage: str) -> Array:
         """Plans by metrics: noise over signal at the output, when each plan alone is applied to the network."""
+        totals = self.energies(candidate, plans, batches, stage)
+        return relative(totals[..., 1], totals[..., 0])
+
+    def energies(self, candidate: Candidate, plans: Sequence[Plan], batches: Sequence[int], stage: str) -> Array:
+        """The signal and the noise behind each impact. Unlike ratios, they can be added to those of other batches."""
         scorer = self.scorer
-        if not plans:
-            return np.zeros((0, len(scorer.metrics)))
+        if not (plans and batches):
+            return np.zeros((len(plans), len(scorer.metrics), 2))
         segments = self.segments(candidate)
 
         def work(batch: Batch) -> list[Array]:
@@ -196,5 +201,4 @@ class Evaluator:
             exact = {name: fp32[name] for name in self.reference.outputs}
             return [scorer.energies(batch, exact, segments.outputs(plan, fp32)) for plan in plans]
 
-        totals = np.sum(list(self.each(work, batches, stage)), axis=0)
-        return relative(totals[..., 1], totals[..., 0])
+        return np.sum(list(self.each(work, batches, stage)), axis=0)
