@@ -6,6 +6,7 @@ one scale for each activation and one for each output channel of the weights.
 
 import os
 import sys
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -34,9 +35,13 @@ def modelopt(model, samples, out, method):
 def nncf(model, samples, out):
     """With its bias correction, and for a transformer with its SmoothQuant."""
     import nncf
+    from nncf.common.hardware.defines import QConfigSpace
     from nncf.common.quantization.structs import QuantizationScheme
     from nncf.quantization.advanced_parameters import QuantizationParameters
 
+    # None of its hardware tables offers signed activations alone; it would give unsigned ones an extra bit.
+    offered = QConfigSpace.get_all_qconfigs
+    QConfigSpace.get_all_qconfigs = lambda space: offered(replace(space, signedness_to_force=True))
     proto = onnx.load(model)
     if max(entry.version for entry in proto.opset_import if not entry.domain) < 13:
         proto = onnx.version_converter.convert_version(proto, 13)
