@@ -14,7 +14,7 @@ from int8doctor.repair.format_changes import format_notes
 from int8doctor.repair.proof import Proof
 from int8doctor.repair.repairing import Repair
 from int8doctor.repair.trade_off import trade_off
-from int8doctor.repair.verdict import Judgement
+from int8doctor.repair.verdict import Conclusion
 from int8doctor.wording import listed
 
 
@@ -29,7 +29,7 @@ def fix_report(
 ) -> FixReport:
     model, best, held_out = evaluator.reference.model, repair.best, proof.held_out
     done = what_was_done(model, best.attempt)
-    verdict, summary = Judgement(repair, proof, unscored_outputs(evaluator), gain, done).verdict()
+    verdict, summary = Conclusion(repair, proof, unscored_outputs(evaluator), gain, done).verdict()
     shown = repair.goal.tightest(best.outcome)
     score = best.outcome.scores[shown.key]
     return FixReport(

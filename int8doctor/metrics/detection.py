@@ -52,7 +52,10 @@ def detection_metrics(names: Sequence[str], context: TaskContext, forced: bool) 
             metrics += _as_proxies(by_anchor or [Undecoded(name) for name in head.outputs], head.outputs)
             continue
         energies = detection_energies(head, fixed and not are_sorted)
-        metrics += [*by_anchor, FinalF1(head, energies)]
+        final = FinalF1(head, energies)
+        # A dozen images hold a few dozen objects, but hundreds of confident anchors.
+        final.has_margin = bool(by_anchor)
+        metrics += [*by_anchor, final]
         if not any(isinstance(metric, KeptMap) for metric in metrics):
             class_count = None if head.classes else head.scores(observed.samples[0]).shape[1]
             metrics += _labelled(head, energies, class_count, context)

@@ -53,6 +53,8 @@ class Metric(ABC):
     threshold: float
     counts_events = False
     """The score is a share of decisions, so a few that all agree prove little."""
+    has_margin = False
+    """It counts few events, and a steadier score of the same output is held to the user's limit to the letter."""
     guessed = False
     """The task is not certain, or the score is a proxy: falling short is then only a warning."""
     rivals: Sequence["Metric"] = ()

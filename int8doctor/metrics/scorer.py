@@ -121,7 +121,7 @@ class Scorer:
             variation_kept=variation_kept([r.sketch for r in readings if r.sketch is not None]),
             not_finite=sum(not reading.is_finite for reading in readings),
         )
-        return with_status(score, limit, metric.is_blind) if self.judged else score
+        return with_status(score, limit, metric.is_blind, metric.has_margin) if self.judged else score
 
     def worst_samples(self, tallies: Iterable[Tally]) -> tuple[WorstSample, ...]:
         """Each by its lowest score. Among equals, as all wrong classes are, the noisiest comes first."""

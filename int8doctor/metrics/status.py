@@ -15,9 +15,20 @@ _POOR_REGRESSION = {"classification": 0.9, "embedding": 0.8}
 
 An embedding at its own threshold keeps little more, once half of its energy is offset.
 """
+_MOST_MARGIN = 0.05
 
 
-def with_status(score: OutputScore, limit: float | None, is_blind: bool) -> OutputScore:
+def standard_error(interval: tuple[float, float] | None) -> float:
+    """From the width of a 95% interval."""
+    return (interval[1] - interval[0]) / (2 * 1.96) if interval else 0.0
+
+
+def margin(score: OutputScore) -> float:
+    """How far under a limit of the user's the score of a metric that `has_margin` may lie."""
+    return min(standard_error(score.interval), _MOST_MARGIN)
+
+
+def with_status(score: OutputScore, limit: float | None, is_blind: bool, has_margin: bool = False) -> OutputScore:
     """A `limit` of the user's is strict on the estimate; a default threshold fails only a whole interval."""
     kept = score.variation_kept
     if score.not_finite:
@@ -33,7 +44,8 @@ def with_status(score: OutputScore, limit: float | None, is_blind: bool) -> Outp
     if score.value < score.threshold:
         every_reading_fails = _readings_under(score, 1) == {reading.task for reading in score.other_readings}
         is_sure = not score.guessed or (bool(score.other_readings) and every_reading_fails)
-        fails = limit is not None or (is_sure and score.interval[1] < score.threshold)
+        is_strict = limit is not None and not (has_margin and score.value + margin(score) >= limit)
+        fails = is_strict or (is_sure and score.interval[1] < score.threshold)
         return structs.replace(score, status="fail" if fails else "doubtful")
     if limit is None and "regression" in _readings_under(score, _POOR_REGRESSION.get(score.task, 0)):
         return structs.replace(

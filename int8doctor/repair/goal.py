@@ -8,7 +8,7 @@ import numpy as np
 from int8doctor.graph.network import Array
 from int8doctor.metrics.metric import Metric
 from int8doctor.records.comparison import OutputScore
-from int8doctor.repair.limits import Limit, flaw
+from int8doctor.repair.limits import Limit, LimitWithMargin, flaw
 from int8doctor.repair.trial import Key, Outcome
 
 _DEFAULT_LEAST_SHARE = 0.5
@@ -69,7 +69,8 @@ class Goal:
 
     def tightest(self, outcome: Outcome) -> Limit:
         """The limit of which the outcome uses most; one that the user set, unless another is missed."""
-        limits = self.missed(outcome) or [limit for limit in self.limits if limit.is_explicit] or self.limits
+        strict = [limit for limit in self.limits if limit.is_explicit and not isinstance(limit, LimitWithMargin)]
+        limits = self.missed(outcome) or strict or self.limits
         return max(limits, key=lambda limit: limit.loss(outcome.scores[limit.key]) / (limit.allowed + _TINY))
 
     def overshoot(self, outcome: Outcome, others: Sequence[Outcome], caution: float = 1) -> float:

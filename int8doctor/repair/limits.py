@@ -5,14 +5,13 @@ from dataclasses import dataclass
 
 from int8doctor.errors import InputError
 from int8doctor.metrics.scorer import Scorer
+from int8doctor.metrics.status import margin, standard_error
 from int8doctor.records.comparison import OutputScore
 from int8doctor.repair.trial import Key, Outcome
 
 _LEAST_SLACK = 0.02
 _DENSE_TASKS = ("detection", "segmentation")
 """With labels, their score is the share of mAP or mIoU that is kept."""
-_STANDARD_ERRORS_ACROSS = 2 * 1.96
-"""The width of a 95% interval."""
 
 
 @dataclass(frozen=True)
@@ -50,12 +49,18 @@ class Limit:
 
     def standard_error(self, score: OutputScore) -> float:
         """Zero for an agreement with FP32, whose jitter the search smooths by going by noise."""
-        low, high = score.interval or (0, 0)
-        return (high - low) / _STANDARD_ERRORS_ACROSS if self.is_labelled else 0.0
+        return standard_error(score.interval) if self.is_labelled else 0.0
 
     def only_warns(self, score: OutputScore) -> bool:
         """A proxy's usual threshold is no ground for giving up speed, or for failing."""
         return score.guessed and score.status != "fail" and not self.is_explicit and not flaw(score)
+
+
+class LimitWithMargin(Limit):
+    """No speed is given up to win back one object of a few dozen."""
+
+    def loss(self, score: OutputScore) -> float:
+        return super().loss(score) - margin(score)
 
 
 class AccuracyLimit(Limit):
@@ -74,8 +79,7 @@ class AccuracyLimit(Limit):
         return self._interval(score)[0]
 
     def standard_error(self, score: OutputScore) -> float:
-        low, high = self._interval(score)
-        return (high - low) / _STANDARD_ERRORS_ACROSS
+        return standard_error(self._interval(score))
 
     def _interval(self, score: OutputScore) -> tuple[float, float]:
         return (score.accuracy and score.accuracy.drop_interval) or (self.loss(score), self.loss(score))
@@ -119,4 +123,6 @@ def _score_limits(scorer: Scorer, starts: Sequence[Outcome], aims_high: bool) ->
         near_best = max(value - max(_LEAST_SLACK, (value - low) / 2) for value, low in scored)
         goal = max(first.threshold, round(near_best, 3) if aims_high and not is_labelled else 0)
         is_explicit = scorer.min_score(key[0]) is not None
-        yield Limit(key, round(1 - goal, 9), round(1 - first.threshold, 9), is_explicit, is_labelled)
+        has_margin = is_explicit and any(metric.has_margin for metric in scorer.metrics if metric.key == key)
+        kind = LimitWithMargin if has_margin else Limit
+        yield kind(key, round(1 - goal, 9), round(1 - first.threshold, 9), is_explicit, is_labelled)

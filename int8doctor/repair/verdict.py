@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from int8doctor.records.comparison import OutputScore
 from int8doctor.records.report import Gain, Verdict
-from int8doctor.repair.limits import AccuracyLimit, Limit, flaw
+from int8doctor.repair.limits import AccuracyLimit, Limit, LimitWithMargin, flaw
 from int8doctor.repair.proof import Proof
 from int8doctor.repair.repairing import Repair
 from int8doctor.wording import counted, listed, score_text
@@ -18,7 +18,7 @@ _QAT = "quantization-aware training (QAT)"
 
 
 @dataclass(frozen=True)
-class Judgement:
+class Conclusion:
     repair: Repair
     proof: Proof
     unscored: Mapping[str, str]
@@ -117,6 +117,10 @@ class Judgement:
         return "add such samples to --data" if self.proof.held_out.is_validation else "shuffle or enlarge --data"
 
     def _doubts(self) -> str:
+        for limit in self.repair.goal.limits:
+            if isinstance(limit, LimitWithMargin) and self._overall(limit).falls_short:
+                value = self._value(limit, self._overall(limit))
+                return f"; {self._subject(limit)} is {value}, under the goal by less than its standard error"
         short = [limit for limit in self.repair.goal.limits if limit.loss(self._held(limit)) > limit.allowed]
         if not short:
             return ""
