@@ -29,7 +29,7 @@ from int8doctor.records.repair import Fallback, FloatLayer, PinnedNode
 
 ROOT = Path(__file__).resolve().parents[1]
 CACHE = ROOT / ".cache" / "tensorrt-bindings" / f"python{sys.version_info.major}.{sys.version_info.minor}"
-BACKEND = ROOT / "int8doctor" / "backends" / "tensorrt.py"
+BACKENDS = ROOT / "int8doctor" / "backends"
 
 PACKAGES = {
     "8.6.1": "tensorrt-bindings",
@@ -128,10 +128,11 @@ def faked_names(version: str) -> Iterator[Name]:
 def names_for(version: str) -> list[Name]:
     reads_caches = int(version.partition(".")[0]) < 11
     groups = {
-        "the back end": names_in_code(BACKEND.read_text(), "the back end"),
+        "the back end": names_in_code((BACKENDS / "tensorrt.py").read_text(), "the back end"),
         "the fake": faked_names(version),
     }
     if reads_caches:
+        groups["the pins"] = names_in_code((BACKENDS / "layer_pins.py").read_text(), "the back end")
         groups["the recipes"] = generated_names()
         sources = [*(ROOT / "rules").glob("*.py"), *(ROOT / "int8doctor").rglob("*.py")]
         groups["the advice"] = (name for file in sources for name in names_in_prose(strings_of(file), file.name))

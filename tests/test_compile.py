@@ -108,6 +108,10 @@ def test_what_is_missing_is_named(digits, tmp_path, monkeypatch):
     for command in (["inspect", "--static"], ["convert", "-o", out], ["fix", "--data", digits.data, "--out", out]):
         assert "int8doctor[compiler]" in refusal(*command, *files)
     assert not out.exists()
+
+
+@needs_compiler
+def test_a_cache_alone_cannot_be_compiled(digits):
     assert "needs a model" in refusal("inspect", digits.healthy, "--compile")
 
 

@@ -118,6 +118,6 @@ def test_a_detector_quantized_by_onnxruntime_is_cured(shared, tmp_path):
     report = report_of("inspect", blind, *options, 2, exit_code=1)
     assert (report["findings"][0]["rule"], suspects(report)[0]) == ("mixed-scale-concat", "output0")
     assert report["comparison"]["outputs"][0]["value"] == 0
-    report_of("fix", blind, *options, 8, "--min-score", 0.7, "--out", tmp_path / "out", exit_code=0)
+    report_of("fix", blind, *options, 16, "--min-score", 0.7, "--out", tmp_path / "out", exit_code=0)
     unseen = photographs(images / "validation", "unit", 640, 8)
     assert anchor_f1(plain_outputs(model, unseen), plain_outputs(tmp_path / "out/model.qdq.onnx", unseen)) > 0.8
