@@ -61,9 +61,10 @@ def mask_iou(reference, outputs, *_):
 
 
 def detections(output):
-    """Rows of x, y, width, height, score and class, with the thresholds that Ultralytics validates with."""
-    classes, anchors = np.nonzero(output[4:] > 0.001)
-    scores = output[4:][classes, anchors]
+    """Rows of x, y, width, height, score and class, from each anchor's best class, with Ultralytics' thresholds."""
+    (anchors,) = np.nonzero(output[4:].max(0) > 0.001)
+    classes = output[4:, anchors].argmax(0)
+    scores = output[4 + classes, anchors]
     centres, sizes = output[:2, anchors].T, output[2:4, anchors].T
     low, high, areas = centres - sizes / 2, centres + sizes / 2, sizes.prod(1)
     left, kept = np.argsort(-scores), []
