@@ -17,7 +17,7 @@ _MOST_FOR_A_PROXY = 0.05
 _RESERVE = 0.05
 """The share of the allowed loss that is kept back for samples that the search has not seen."""
 _ALIKE = 4.0
-"""Trials whose noise is within this factor of each other lose score at the same rate."""
+"""Trials whose noise is within this factor of each other lose score at about the same rate."""
 _FLAWED = 2.0
 """The least overshoot of a trial that loses a class or an output, about whose noise nothing else tells."""
 _TINY = 1e-9
@@ -78,13 +78,16 @@ class Goal:
 
         A score on few samples jitters, and a search that trusted it would keep its luckiest trial.
         Noise is steady, so the loss is also predicted from noise, at the rate of all trials like this one.
+        Nearer ones count for more, or one bad trial would outweigh several good ones.
         """
         worst = 0.0
         for limit in self.limits:
             score, noise, power = outcome.scores[limit.key], self._noise(outcome, limit.key), self._power(limit)
-            alike = [other for other in others if 1 / _ALIKE < self._noise(other, limit.key) / noise < _ALIKE]
-            lost = sum(limit.loss(other.scores[limit.key]) for other in alike)
-            predicted = lost * noise**power / sum(self._noise(other, limit.key) ** power for other in alike)
+            ratios = np.array([self._noise(other, limit.key) / noise for other in others])
+            nearness = np.minimum(ratios, 1 / ratios)
+            nearness[nearness <= 1 / _ALIKE] = 0
+            lost = nearness @ [limit.loss(other.scores[limit.key]) for other in others]
+            predicted = float(lost / (nearness @ ratios**power))
             loss = max(predicted / (1 - _RESERVE), limit.loss(score), 0) + caution * limit.standard_error(score)
             worst = max(worst, (max(loss, 0) / (limit.allowed + _TINY)) ** (1 / power), _FLAWED if flaw(score) else 0)
         return worst
