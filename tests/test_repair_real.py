@@ -1,5 +1,6 @@
 """`fix` on calibration photographs, proved in plain onnxruntime on the validation ones."""
 
+import shutil
 from functools import cache
 
 import numpy as np
@@ -60,3 +61,18 @@ def test_final_detections_warn_within_their_standard_error_and_fail_beyond_it(sh
     assert scores("--min-score", confident["value"] + 0.005)[confident["metric"]]["status"] == "fail"
     assert scores("--min-score", final["value"] + 0.005)[final["metric"]]["status"] == "doubtful"
     assert scores("--min-score", final["value"] + 0.051)[final["metric"]]["status"] == "fail"
+
+
+def test_no_speed_is_spent_on_the_jitter_of_map(shared, cases, tmp_path):
+    """On these images FP32 is lucky: half of the work in float still loses about 0.01."""
+    case, labelled = cases["detector-entropy"], shared / "images/coco/labelled"
+    for index, image in enumerate(sorted((labelled / "images").iterdir())):
+        folder = tmp_path / ("search" if index < 64 else "validation")
+        folder.mkdir(exist_ok=True)
+        shutil.copyfile(image, folder / image.name)
+    files = [shared / case["model"], shared / case["cache"], "--labels", labelled / "labels"]
+    data = ["--data", tmp_path / "search", "--validation", tmp_path / "validation", *case["flags"].split()]
+    report = report_of("fix", *files, *data, "--max-accuracy-drop", 0.01, "--out", tmp_path / "out")
+    assert report["int8_share"] >= 0.99
+    (kept,) = (score for score in report["after"] if score["fp32_accuracy"])
+    assert kept["fp32_accuracy"] - kept["int8_accuracy"] <= 0.01

@@ -12,6 +12,8 @@ from int8doctor.repair.trial import Attempt, Trial
 
 _SMALL_SHARE = 0.009
 """A limit that the samples leave in doubt is worth less than 1% of the work."""
+_MODEST_SHARE = 0.1
+"""A miss by one standard error is chance one time in six, so it is worth no more than this."""
 _LOUD = 0.08
 """Of the noise. Removing less could not be told from the jitter of a trial."""
 _WITHIN_JITTER = 1.1
@@ -59,15 +61,22 @@ def move_fewest(
         least = min(map(search.harm, trials.values()))
         return min((c for c, tried in trials.items() if search.harm(tried) <= _WITHIN_JITTER * least), key=price)
 
+    def may_be_met(chosen: Layers, standard_errors: float) -> bool:
+        return any(search.overshoot(tried, caution=-standard_errors) <= 1 for tried in (start, trials[chosen]))
+
     budget = goal.budget(start.outcome)
     if goal.is_uncertain:
-        # Cheap layers move while the limit is in doubt, and dear ones only when it is missed beyond doubt.
+        # The surer it is that the limit is missed, the more work may move.
         least = _LOUD * sum(source.noise for source in sources)
         found = within([source for source in sources if source.noise >= least], min(budget, _SMALL_SHARE), caution=1)
         if found.stopped != "out-of-reach":
             return trial(found.chosen, found.stopped == "minimal")
-        if search.overshoot(trials[cheap := cheapest_of_the_best()], caution=-1) <= 1:
+        cheap = cheapest_of_the_best()
+        if may_be_met(cheap, standard_errors=1):
             return trial(cheap)
+        if may_be_met(cheap, standard_errors=2):
+            found = within(sources, min(budget, _MODEST_SHARE), caution=0)
+            return trial(cheap) if found.stopped == "out-of-reach" else trial(found.chosen, found.stopped == "minimal")
     found = within(sources, budget, caution=0)
     if found.stopped != "out-of-reach":
         return trial(found.chosen, found.stopped == "minimal")
