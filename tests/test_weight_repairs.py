@@ -119,6 +119,15 @@ def test_compensated_rounding_beats_the_nearest_steps(tmp_path, format):
     assert np.square(changed - exact).sum() < 0.3 * np.square(plain - exact).sum()
 
 
+def test_int4_is_offered_better_rounding_with_its_gain_before_qat(tmp_path):
+    model, data, _ = coarse_layer(tmp_path)
+    options = ["--format", "int4", "--task", "embedding", "--min-score", 0.9999, "--min-int8-share", 1]
+    report = report_of("fix", model, "--data", data, "--out", tmp_path / "out", *options, exit_code=1)
+    assert "with the weights of 1 layer rounded" in report["summary"] and "--change-weights" in report["summary"]
+    assert report["weights_gain"]["after"] > report["weights_gain"]["before"]
+    assert "weights rounded to compensate" not in steps(report)
+
+
 def test_a_layer_that_returns_to_float_gets_its_own_weights_back(tmp_path):
     model, data, others = coarse_layer(tmp_path)
     report = fixed(tmp_path, model, data, "--task", "embedding", "--min-score", 0.9999999, "--min-int8-share", 0)

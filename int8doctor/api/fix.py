@@ -65,10 +65,10 @@ def fix(
     best, proof = repair.best, prove(repair, held_out, loaded)
 
     files = write_repair(evaluator, best.attempt, model, out, target, settings.fp16)
-    gain = None if settings.change_weights else weights_gain(repair, evaluator, trials.batches, held_out)
+    gain = None if settings.change_weights else weights_gain(repair, trials, held_out)
     words: list[str | Path] = ["fix", model, *filter(None, [scales]), "--out", out]
     origin = provenance(words, digests({"model": model, "scales": scales}, settings), settings, RUNNING_LIBRARIES)
-    report = fix_report(evaluator, formats, repair, proof, gain, files, origin)
+    report = fix_report(evaluator, formats, repair, proof, settings.change_weights, gain, files, origin)
     write_output(out / PLAN, to_json(report))  # now, so that a failed build leaves a whole simulated fix
     if settings.compile:
         report = with_compiled(report, out / QDQ_MODEL, evaluator, target)

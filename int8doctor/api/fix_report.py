@@ -23,13 +23,14 @@ def fix_report(
     formats: tuple[Format, ...],
     repair: Repair,
     proof: Proof,
+    change_weights: bool,
     gain: Gain | None,
     files: Written,
     provenance: Provenance,
 ) -> FixReport:
     model, best, held_out = evaluator.reference.model, repair.best, proof.held_out
     done = what_was_done(model, best.attempt)
-    verdict, summary = Conclusion(repair, proof, unscored_outputs(evaluator), gain, done).verdict()
+    verdict, summary = Conclusion(repair, proof, unscored_outputs(evaluator), change_weights, done).verdict()
     shown = repair.goal.tightest(best.outcome)
     score = best.outcome.scores[shown.key]
     return FixReport(

@@ -64,6 +64,8 @@ def what_was_done(model: LoadedModel, attempt: Attempt) -> str:
         done += [f"{counted(len(names), 'quantizer')} {verb}" for names, verb in moves if names]
         if not attempt.rewrites and (rounded := _rounded_anew(model, attempt)):
             done.append(f"the weights of {counted(rounded, 'layer')} rounded anew")
+    elif not model.plan.formats_used and not ranges and not attempt.rewrites:
+        done.append(f"the weights of {counted(len(plan.weights), 'layer')} rounded")
     if attempt.rewrites:
         done.append("weights changed")
     if layers := attempt.float_layers:

@@ -60,7 +60,7 @@ class Search:
         return [index for index in self.batches if index not in check], check or self.batches
 
     def overshoot(self, trial: Trial, caution: float = 1) -> float:
-        return self.goal.overshoot(trial.outcome, self._trials.log, caution)
+        return trial.attempt.overfit * self.goal.overshoot(trial.outcome, self._trials.log, caution)
 
     def meets_goal(self, trial: Trial) -> bool:
         """By more than luck."""

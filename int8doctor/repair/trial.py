@@ -51,6 +51,8 @@ class Attempt:
     notes: tuple[str, ...] = ()
     unfitted: Mapping[str, Tensors] = field(default_factory=dict)
     """By the id of a weighted node, the old values of the constants that were fitted to its rounding."""
+    overfit: float = 1.0
+    """The noise on new samples over that on the search's, some of which the constants were fitted to."""
     tie_ranges: TieRanges | None = None
     placement: Plan | None = None
     """A Q/DQ model's own, where it is kept."""

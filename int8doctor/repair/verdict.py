@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from int8doctor.records.comparison import OutputScore
-from int8doctor.records.report import Gain, Verdict
+from int8doctor.records.report import Verdict
 from int8doctor.repair.limits import AccuracyLimit, Limit, LimitWithMargin, flaw
 from int8doctor.repair.proof import Proof
 from int8doctor.repair.repairing import Repair
@@ -23,7 +23,8 @@ class Conclusion:
     proof: Proof
     unscored: Mapping[str, str]
     """The outputs that no metric looks at, and why."""
-    weights_gain: Gain | None
+    tried_weights: bool
+    """Whether --change-weights was given."""
     done: str
     """What was changed and how much work is in low precision, as the end of a sentence."""
 
@@ -109,7 +110,7 @@ class Conclusion:
 
     @property
     def _advice(self) -> str:
-        return f"add --change-weights before you turn to {_QAT}" if self.weights_gain else f"use {_QAT}"
+        return f"use {_QAT}" if self.tried_weights else f"add --change-weights before you turn to {_QAT}"
 
     @property
     def _more(self) -> str:
@@ -156,8 +157,10 @@ class Conclusion:
 
     @staticmethod
     def _value(limit: Limit, score: OutputScore) -> str:
-        value = limit.value(score)
-        return "unknown" if value is None else score_text(value)
+        if (value := limit.value(score)) is None:
+            return "unknown"
+        rounds_up_to_goal = value < limit.goal(score) <= float(score_text(value))
+        return f"{value:.5f}" if rounds_up_to_goal else score_text(value)
 
     @property
     def _samples(self) -> str:

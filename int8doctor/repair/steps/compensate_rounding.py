@@ -17,6 +17,7 @@ from int8doctor.repair.rewriting import (
     real_part,
     refitted,
     rounded_layers,
+    some,
     sweep_batches,
     sweep_of,
     tokens_of,
@@ -78,7 +79,10 @@ def compensate_rounding(start: Trial, search: Search) -> Iterator[Trial]:
             f"which put {percent(moved / total)} of them on another step than the nearest. "
             f"The simulated noise from weights falls by {sqnr_db(before, after):.1f} dB."
         )
-        yield search.score("weights rounded to compensate", replace(attempt, rewrites=(*attempt.rewrites, sentence)))
+        trial = search.score("weights rounded to compensate", replace(attempt, rewrites=(*attempt.rewrites, sentence)))
+        on_fitted = _harm_of_weights(attempt.candidate, search, some(fitting, len(check)))
+        hidden = max(after - on_fitted, 0) * len(fitting) / len(search.batches)
+        yield replace(trial, attempt=replace(trial.attempt, overfit=1 + hidden / search.harm(trial)))
 
 
 def _harm_of_weights(candidate: Candidate, search: Search, batches: Sequence[int]) -> float:

@@ -62,7 +62,7 @@ def _result(report: FixReport) -> Section:
 def _weight_changes(report: FixReport) -> Section:
     if gain := report.weights_gain:
         text = (
-            f"With no layer moved to float, {gain.metric} is {score_text(gain.before)}. Rescaling channels alone "
+            f"With no layer moved, {gain.metric} is {score_text(gain.before)}. One repair of the weights alone "
             f"brings it to {score_text(gain.after)}, so try --change-weights before float layers or QAT."
         )
         basis = f"simulated, {counted(gain.samples, 'sample')}"
