@@ -188,3 +188,16 @@ def test_a_large_network_converts_to_the_same_model(files, tmp_path, monkeypatch
     monkeypatch.setattr("int8doctor.backends.sharing.LARGE_NETWORK_BYTES", 0)
     assert run("convert", *files[:2], "-o", tmp_path / "large.onnx").exit_code == 0
     assert (tmp_path / "large.onnx").read_bytes() == (tmp_path / "small.onnx").read_bytes()
+
+
+def test_a_large_networks_position_table_can_be_resized(tmp_path, monkeypatch):
+    """As in vision transformers. onnxruntime moves the Transposes across an unfolded Resize, and then cannot run it."""
+    net = Net()
+    table = net.op("Transpose", [net.constant(net.weights(1, 20, 20, 8))], perm=[0, 3, 1, 2])
+    resized = net.op("Resize", [table, "", "", net.constant([1, 8, 16, 16], np.int64)], mode="cubic")
+    positions = net.op("Reshape", [net.op("Transpose", [resized], perm=[0, 2, 3, 1]), net.constant([-1], np.int64)])
+    tokens = net.op("Add", [net.op("Flatten", [net.conv("x", (3, 8))]), positions])
+    model, data = net.save(tmp_path / "m.onnx", tokens), noise_samples(tmp_path / "x.npy")
+    small = calibrated(model, tmp_path / "small", "--data", data)
+    monkeypatch.setattr("int8doctor.backends.sharing.LARGE_NETWORK_BYTES", 0)
+    assert run("inspect", model, small, "--data", data).exit_code == 0

@@ -8,13 +8,14 @@ from int8doctor.backends.sessions import Session
 from int8doctor.graph.assemble import assemble, typed
 from int8doctor.graph.network import Array, Network, Tensors
 
-# onnxruntime copies and repacks a session's constants, which makes it faster. Past this size, memory matters more.
 LARGE_NETWORK_BYTES = 512 << 20
+_FED_FROM = 0.4
+"""Of that size. onnxruntime copies and repacks a session's constants, which is faster, but here memory matters more."""
 _SMALL_CONSTANT_BYTES = 4096
 
 
-def is_large(network: Network) -> bool:
-    return sum(values.nbytes for values in network.constants.values()) > LARGE_NETWORK_BYTES
+def is_large(network: Network, share: float = 1) -> bool:
+    return sum(values.nbytes for values in network.constants.values()) > share * LARGE_NETWORK_BYTES
 
 
 class NetworkSession:
@@ -29,11 +30,14 @@ class NetworkSession:
         constants: Tensors,
         provider: str,
     ) -> None:
-        feeds_weights = provider == "cpu" and is_large(network)
+        feeds_weights = provider == "cpu" and is_large(network, _FED_FROM)
+        # What is computed from constants alone must still be folded: once, and before operators are rearranged.
+        folded = {name for node in nodes if network.fixed.intersection(node.output) for name in node.input}
         self._fed = {
             name: values
             for name, values in constants.items()
             if feeds_weights and values.nbytes > _SMALL_CONSTANT_BYTES and values.dtype.kind in "fiu"
+            if name not in folded
         }
         inputs = [*inputs, *(typed(name, values.dtype, values.shape) for name, values in self._fed.items())]
         held = {name: values for name, values in constants.items() if name not in self._fed}

@@ -135,8 +135,7 @@ class Impacts:
         more = f", or {most} for suspects" if most > first else ""
         notes = [f"Layer errors are from {counted(error_samples, 'sample')}, and impact from {first}{more}."]
         if estimated := len(self._noise) - len(self._measured_on):
-            notes.append(
-                f"Layers were screened in stretches, so the impact of {estimated:,} is an estimate. It was measured "
-                f"for {len(self._measured_on)} that could be suspects."
-            )
+            notes.append(f"Layers were screened in stretches, so the impact of {estimated:,} is an estimate.")
+            if self._measured_on:
+                notes[-1] += f" It was measured for {len(self._measured_on)} that could be suspects."
         return tuple(notes)
