@@ -131,3 +131,20 @@ def test_samples_with_nothing_to_detect_are_not_a_pass(tmp_path):
     data = ["--data", noise_samples(tmp_path / "x.npy")]
     report = report_of("inspect", model, calibrated(model, tmp_path / "c", *data), *data, "--strict", exit_code=1)
     assert "accuracy-loss" in [entry["check"] for entry in report["skipped"]]
+
+
+@pytest.mark.parametrize(("name", "vocabulary"), [("next", 50), ("logits", 20)])
+def test_a_language_models_offsets_do_not_hide_its_changed_tokens(tmp_path, name, vocabulary):
+    net = Net(shape=("batch", 12), dtype=np.int64)
+    table, head = net.weights(50, 16), net.weights(16, vocabulary)
+    # One loud channel adds the same to every logit of a position.
+    table[:, 0], head[0] = net.random.normal(size=50) * 30, 1
+    tokens = net.op("Gather", [net.constant(table, np.float32), "x"])
+    proto = net.model(net.op("MatMul", [tokens, net.constant(head, np.float32)], name))
+    proto.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    onnx.save(proto, model := tmp_path / "m.onnx")
+    np.save(data := tmp_path / "x.npy", net.random.integers(50, size=(40, 12)))
+    cache = calibrated(model, tmp_path / "c", "--data", data, "--method", "minmax")
+    overall, by_position = report_of("inspect", model, cache, "--data", data, exit_code=1)["comparison"]["outputs"]
+    assert (overall["status"], by_position["status"]) == ("pass", "fail")
+    assert by_position["metric"] == "top-1 agreement by position"

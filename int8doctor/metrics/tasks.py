@@ -13,6 +13,7 @@ from int8doctor.metrics.embedding import embedding_metrics, pooled_metrics
 from int8doctor.metrics.features import feature_metrics
 from int8doctor.metrics.guessing import guess_task
 from int8doctor.metrics.metric import Metric
+from int8doctor.metrics.positions import position_metrics
 from int8doctor.metrics.regression import regression_metrics
 from int8doctor.metrics.segmentation import segmentation_metrics
 from int8doctor.wording import listed
@@ -67,4 +68,4 @@ def _guessed(output: str, context: TaskContext) -> list[Metric]:
     if rivals := [rival for task in guess.others for rival in _BUILDERS[task](output, context)]:
         for metric in metrics:
             metric.guessed, metric.rivals = True, rivals
-    return metrics
+    return metrics + (position_metrics(output, context) if guess.task in ("regression", "other") else [])
