@@ -110,7 +110,8 @@ class Benchmark:
 
     def depth(self):
         table("Generated model", "200 layers", "2,000 layers", "time")
-        few, many = (once(self.job("inspect", f"deep{layers}")[0]) for layers in (200, 2000))
+        goal = "--min-score", 0.9999  # which both miss, so that both get the whole diagnosis
+        few, many = (once(self.job("inspect", f"deep{layers}", *goal)[0]) for layers in (200, 2000))
         row("`inspect`", few.in_seconds(), many.in_seconds(), f"{many.seconds / few.seconds:.1f}x")
 
     def startup(self):

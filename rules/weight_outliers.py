@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from int8doctor import Evidence, Finding, Rule
-from int8doctor.rulekit import counted, listed, number
+from int8doctor.rulekit import counted, listed, number, percent
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
@@ -26,7 +26,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
             nodes=names,
             severity="note" if _is_harmless(evidence, names) else None,
             size=ratios[names[0]],
-            notes=[] if share is None else [f"that layer makes {share:.0%} of the output's noise (simulated)"],
+            notes=[] if share is None else [f"that layer makes {percent(share)} of the output's noise (simulated)"],
         )
 
 
@@ -50,5 +50,5 @@ RULE = Rule(
     "layer whose weights were measured to harm the output. It is only a note when real samples show no such harm.",
     why="Each channel's scale comes from its largest weight, and the cache has no say in it. Re-parameterised "
     "blocks, such as RepVGG's, are known for this.",
-    remedy="Keep the layer in FP16, or use quantization-aware training.",
+    remedy="Try `int8doctor fix --change-weights`, keep the layer in FP16, or use quantization-aware training.",
 )

@@ -166,4 +166,7 @@ def test_the_description_gives_the_size_and_the_skipped_files(picture, tmp_path)
     for side in (16, 8):
         np.save(tmp_path / f"{side}.npy", np.ones((2, 3, side, side), np.float32))
     picture.unlink()
-    assert load_samples([IMAGE], Settings(data=tmp_path)).description == "4 samples of 3x8x8 to 3x16x16, fed as given"
+    assert (
+        load_samples([IMAGE], Settings(data=tmp_path)).description
+        == "4 samples of shape 3x8x8 to 3x16x16, fed as given"
+    )

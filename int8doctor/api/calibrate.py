@@ -1,5 +1,6 @@
 """`calibrate`: a TensorRT cache from samples, with no GPU."""
 
+from functools import partial
 from pathlib import Path
 
 from int8doctor.api.loading import prepare, protect_inputs, require_data, sample_notes
@@ -30,9 +31,10 @@ def calibrate(
     evaluator = prepare(model, None, settings, progress)
     if evaluator.reference.model.quantized:
         raise InputError(f"{model.name} is already quantized, so TensorRT would ignore a cache; use `fix`")
-    refuse_non_finite(evaluator, range(len(evaluator.samples)))
     binned = () if settings.method == "minmax" else set(evaluator.reference.layout.activations())
-    distributions = gather(evaluator, range(len(evaluator.samples)), binned)
+    distributions = gather(
+        evaluator, range(len(evaluator.samples)), binned, on_not_finite=partial(refuse_non_finite, evaluator)
+    )
     ranges = {name: choose_range(d, settings.method, settings.percentile) for name, d in distributions.items()}
     share_through_pools(evaluator.reference.layout.network, ranges)
     write_output(output, format_cache({name: size / STEPS for name, size in ranges.items()}, header))

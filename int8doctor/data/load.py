@@ -109,7 +109,7 @@ def _array_samples(
         source.read,
         count,
         kind="user",
-        describe=lambda shown: f"{counted(shown, 'sample')} of {source.size}, fed as given",
+        describe=lambda shown: f"{counted(shown, 'sample')} of shape {source.size}, fed as given",
         size=source.size,
         truth=load_truth(settings.labels, count, source.count if whole else None),
         problems=source.problems(),

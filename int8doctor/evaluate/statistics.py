@@ -1,6 +1,6 @@
 """Gathering each tensor's distribution in two passes, so that order and batching cannot matter."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -20,11 +20,21 @@ _CHUNK = 1 << 16
 
 
 def gather(
-    evaluator: Evaluator, indices: Sequence[int], binned: Collection[str], layout: Layout | None = None
+    evaluator: Evaluator,
+    indices: Sequence[int],
+    binned: Collection[str],
+    layout: Layout | None = None,
+    on_not_finite: Callable[[Sequence[int]], None] | None = None,
 ) -> dict[str, Distribution]:
-    """Every activation's peak, and the histograms of those in `binned`. Of a given `layout`, only those, if any."""
+    """Every activation's peak, and the histograms of those in `binned`. Of a given `layout`, only those, if any.
+
+    Between the two passes, `on_not_finite` gets the batches in which some activation held NaN or infinity.
+    """
     compared = evaluator.reference.comparable(Candidate(layout)) if layout else evaluator.reference.layout
-    tops = _peaks(evaluator, compared, list(binned) if layout and binned else compared.activations(), indices)
+    names = list(binned) if layout and binned else compared.activations()
+    tops, not_finite = _peaks(evaluator, compared, names, indices)
+    if on_not_finite and not_finite:
+        on_not_finite(not_finite)
     for problem in evaluator.samples.problems():
         if problem.kind == "not-finite":
             raise InputError(f"{problem.message}; {problem.help}")
@@ -38,19 +48,28 @@ def gather(
     return {name: Distribution(top, counts[name]) for name, top in tops.items()}
 
 
-def _peaks(evaluator: Evaluator, layout: Layout, names: Sequence[str], indices: Sequence[int]) -> dict[str, float]:
+def _peaks(
+    evaluator: Evaluator, layout: Layout, names: Sequence[str], indices: Sequence[int]
+) -> tuple[dict[str, float], list[int]]:
+    """The largest finite magnitudes, and the batches that held other values too."""
     run = evaluator.slices(layout, names)
 
-    def work(batch: Batch) -> dict[str, float]:
-        real = real_tokens(batch.feed)
-        return {
-            name: _finite_peak(without_padding(values, real)) for name, values in run(batch.feed) if _is_float(values)
-        }
+    def work(batch: Batch) -> tuple[dict[str, float], bool]:
+        real, peaks, is_finite = real_tokens(batch.feed), {}, True
+        for name, values in run(batch.feed):
+            if _is_float(values):
+                largest, tokens = peak(values), without_padding(values, real)
+                is_finite &= bool(np.isfinite(largest))
+                peaks[name] = largest if tokens is values and np.isfinite(largest) else _finite_peak(tokens)
+        return peaks, is_finite
 
     tops: dict[str, float] = {}
-    for peaks in evaluator.each(work, indices, "Finding peaks"):
+    not_finite = []
+    for index, (peaks, is_finite) in zip(indices, evaluator.each(work, indices, "Finding peaks"), strict=True):
         tops = {name: max(size, tops.get(name, 0.0)) for name, size in peaks.items()}
-    return {name: tops[name] for name in names if name in tops}
+        if not is_finite:
+            not_finite.append(index)
+    return {name: tops[name] for name in names if name in tops}, not_finite
 
 
 def _is_float(values: object) -> bool:
