@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from commands import read_ranges, report_of, run
+from commands import read_ranges, refusal, report_of, run
 from compiler_oracle import assert_builds
 from models import Net, cosines, noise_samples, plain_outputs
 from onnx import numpy_helper
@@ -117,6 +117,19 @@ def test_compensated_rounding_beats_the_nearest_steps(tmp_path, format):
         for path in (model, tmp_path / "plain/model.qdq.onnx", tmp_path / "out/model.qdq.onnx")
     )
     assert np.square(changed - exact).sum() < 0.3 * np.square(plain - exact).sum()
+
+
+def test_a_large_network_gets_the_same_repair_from_weights_on_disk(tmp_path, monkeypatch):
+    model, data, others = coarse_layer(tmp_path)
+    options = ["--task", "embedding", "--min-score", 0.1]
+    small = fixed(tmp_path / "small", model, data, *options)
+    monkeypatch.setattr("int8doctor.graph.paging.LARGE_NETWORK_BYTES", 0)
+    assert steps(fixed(tmp_path / "large", model, data, *options)) == steps(small)
+    outputs = (plain_outputs(tmp_path / size / "out/model.float.onnx", others) for size in ("small", "large"))
+    np.testing.assert_allclose(*outputs, atol=1e-3)
+
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
+    assert "TMPDIR" in refusal("fix", model, "--data", data, "--out", tmp_path / "out", "--change-weights")
 
 
 def test_int4_is_offered_better_rounding_with_its_gain_before_qat(tmp_path):

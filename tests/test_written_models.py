@@ -140,11 +140,26 @@ def test_four_bit_weights_load_from_a_separate_file(tmp_path, monkeypatch):
     assert np.array_equal(simulated(*lift(load_network(path))), simulated(candidate.layout.network, candidate.plan))
 
 
+def test_a_model_with_more_external_weights_than_a_process_may_open_files(tmp_path):
+    resource = pytest.importorskip("resource")
+    net, tensor = Net(), "x"
+    for _ in range(300):
+        tensor = net.conv(tensor, (3, 3))
+    model = net.save(tmp_path / "m.onnx", tensor)
+    onnx.save(onnx.load(model), model, save_as_external_data=True, location="weights", size_threshold=0)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))  # the default of macOS
+    try:
+        assert len(load_network(model).constants) >= 300
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
 def test_a_large_networks_weights_are_read_in_place(tmp_path, monkeypatch):
     candidate = candidate_of(perceptron(tmp_path / "m.onnx"), INT8)
     weights = candidate.plan.only(weights=candidate.plan.weights)
     expected = simulated(candidate.layout.network, weights)
-    monkeypatch.setattr("int8doctor.backends.sharing.LARGE_NETWORK_BYTES", 0)
+    monkeypatch.setattr("int8doctor.graph.paging.LARGE_NETWORK_BYTES", 0)
     held = []
     monkeypatch.setattr("onnxruntime.SessionOptions.add_external_initializers", lambda *arguments: held.append(1))
     segments = Segments(candidate.layout, "cpu")
@@ -185,7 +200,7 @@ def test_convert_keeps_layers_in_float_and_spares_tensorrt_8_fp16_scales(files, 
 
 def test_a_large_network_converts_to_the_same_model(files, tmp_path, monkeypatch):
     assert run("convert", *files[:2], "-o", tmp_path / "small.onnx").exit_code == 0
-    monkeypatch.setattr("int8doctor.backends.sharing.LARGE_NETWORK_BYTES", 0)
+    monkeypatch.setattr("int8doctor.graph.paging.LARGE_NETWORK_BYTES", 0)
     assert run("convert", *files[:2], "-o", tmp_path / "large.onnx").exit_code == 0
     assert (tmp_path / "large.onnx").read_bytes() == (tmp_path / "small.onnx").read_bytes()
 
@@ -199,5 +214,5 @@ def test_a_large_networks_position_table_can_be_resized(tmp_path, monkeypatch):
     tokens = net.op("Add", [net.op("Flatten", [net.conv("x", (3, 8))]), positions])
     model, data = net.save(tmp_path / "m.onnx", tokens), noise_samples(tmp_path / "x.npy")
     small = calibrated(model, tmp_path / "small", "--data", data)
-    monkeypatch.setattr("int8doctor.backends.sharing.LARGE_NETWORK_BYTES", 0)
+    monkeypatch.setattr("int8doctor.graph.paging.LARGE_NETWORK_BYTES", 0)
     assert run("inspect", model, small, "--data", data).exit_code == 0

@@ -10,6 +10,7 @@ from int8doctor.data.declared import declared_shapes
 from int8doctor.errors import InputError
 from int8doctor.graph.fusion import FusedLayer
 from int8doctor.graph.layout import Layout
+from int8doctor.graph.paging import paged
 from int8doctor.quant.loaded import LoadedModel, load_model
 from int8doctor.records.device import Engine
 from int8doctor.records.repair import FixReport
@@ -20,6 +21,8 @@ from int8doctor.wording import counted, listed
 
 def model_for(path: Path, table: ScaleTable | None, settings: Settings, engine: Engine | None = None) -> LoadedModel:
     model = load_model(path, table, partial(declared_shapes, settings), settings.reference, engine)
+    if settings.change_weights and not model.quantized:
+        model = replace(model, layout=replace(model.layout, network=paged(model.layout.network)))
     layers = _matching(model.layout, settings.keep_float) | _planned(model.layout, settings.plan)
     if not layers:
         return model

@@ -11,6 +11,7 @@ from int8doctor.graph.assemble import constants_read, typed
 from int8doctor.graph.fusion import FusedLayer
 from int8doctor.graph.layout import Layout
 from int8doctor.graph.network import Array, Network, Node, Tensors, fresh_name
+from int8doctor.graph.paging import is_large
 from int8doctor.quant.plan import Plan, Quantizer
 from int8doctor.quant.weights import RoundedWeights
 
@@ -57,6 +58,10 @@ class _Segment:
             session = self._sessions[key]
         return session.run(feed)
 
+    def forget_rounded_weights(self) -> None:
+        with self._lock:
+            self._sessions = {key: session for key, session in self._sessions.items() if not key[0]}
+
     def _session(self, feed: Tensors, plan: Plan) -> NetworkSession:
         network, head = self._network, self.layer.head
         constants = constants_read((name for node in self._nodes for name in node.reads), network.constants)
@@ -74,6 +79,7 @@ class Segments:
 
     def __init__(self, layout: Layout, provider: str) -> None:
         network = self._network = layout.network
+        self._is_large = is_large(network)
         written = (name for layer in layout.layers for name in layer.outputs)
         boundaries = frozenset((*written, *(spec.name for spec in network.inputs)))
         self._segments = [_Segment(layer, network, boundaries, provider) for layer in layout.layers]
@@ -124,4 +130,7 @@ class Segments:
         results = {name: fp32[name] for name in self._network.outputs if name in fp32}
         for _, outputs in self.rerun(plan, fp32):
             results.update((name, values) for name, values in outputs.items() if name in results)
+        if self._is_large:  # plan after plan, the rounded weights would add up to a copy of them all
+            for node in plan.weights.keys() & self._index.keys():
+                self._segments[self._index[node]].forget_rounded_weights()
         return {name: as_output(plan, name, values) for name, values in results.items()}

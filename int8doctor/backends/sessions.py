@@ -36,7 +36,7 @@ class Session:
 
     def __init__(self, assembly: Assembly, provider: str = "cpu") -> None:
         fix_random_draws(assembly.model)
-        options = _options()
+        options = session_options()
         values = [ort.OrtValue.ortvalue_from_numpy(_dense(array)) for array in assembly.weights.values()]
         if values:
             options.add_external_initializers(list(assembly.weights), values)
@@ -69,7 +69,7 @@ def _brief(error: Exception) -> str:
     return " ".join(word for word in words if "::" not in word and ".cc:" not in word and ".h:" not in word)[:400]
 
 
-def _options() -> ort.SessionOptions:
+def session_options() -> ort.SessionOptions:
     _share_allocator()
     options = ort.SessionOptions()
     options.log_severity_level = _FATAL_ONLY

@@ -7,15 +7,9 @@ import onnx
 from int8doctor.backends.sessions import Session
 from int8doctor.graph.assemble import assemble, typed
 from int8doctor.graph.network import Array, Network, Tensors
+from int8doctor.graph.paging import is_large, page_out
 
-LARGE_NETWORK_BYTES = 512 << 20
-_FED_FROM = 0.4
-"""Of that size. onnxruntime copies and repacks a session's constants, which is faster, but here memory matters more."""
 _SMALL_CONSTANT_BYTES = 4096
-
-
-def is_large(network: Network, share: float = 1) -> bool:
-    return sum(values.nbytes for values in network.constants.values()) > share * LARGE_NETWORK_BYTES
 
 
 class NetworkSession:
@@ -30,7 +24,9 @@ class NetworkSession:
         constants: Tensors,
         provider: str,
     ) -> None:
-        feeds_weights = provider == "cpu" and is_large(network, _FED_FROM)
+        page_out()
+        # onnxruntime copies and repacks a session's constants, which is faster, but here memory matters more.
+        feeds_weights = provider == "cpu" and is_large(network)
         # What is computed from constants alone must still be folded: once, and before operators are rearranged.
         folded = {name for node in nodes if network.fixed.intersection(node.output) for name in node.input}
         self._fed = {

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
+from int8doctor.backends.memory import release_memory
 from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.evaluate.written_check import check_written, runs_in_onnxruntime
 from int8doctor.files import staged_output
@@ -54,6 +55,7 @@ def _write(evaluator: Evaluator, candidate: Candidate, fp16_except: set[str] | N
     model = to_model(candidate, fp16_except)
     batch = evaluator.reference.batch(0)
     _declare_shapes(model.graph, {**batch.feed, **evaluator.fp32_outputs(batch)}, candidate.layout.network)
+    release_memory(candidate.layout.network)
     save(model, path)
     return model.opset_imports[""]
 

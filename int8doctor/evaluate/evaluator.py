@@ -1,6 +1,7 @@
 """Running and scoring candidates. The evaluator owns every session, and frees those not in use."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from threading import Lock
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from int8doctor.backends.integer_kernels import is_exact_here, on_integer_kernels
+from int8doctor.backends.memory import release_memory
 from int8doctor.backends.segments import Segments
 from int8doctor.backends.slices import Slices
 from int8doctor.backends.whole import WholeRun
@@ -101,6 +103,7 @@ class Evaluator:
     def _free(self, is_done: Callable[[Hashable], bool]) -> None:
         """Each session holds a copy of the weights, so whole runs and segments take turns."""
         self._sessions = {key: session for key, session in self._sessions.items() if not is_done(key)}
+        release_memory(self.reference.layout.network)
 
     def fp32_outputs(self, batch: Batch) -> dict[str, Array]:
         reference, index = self.reference, self.reference.index_of(batch)
@@ -124,7 +127,8 @@ class Evaluator:
                 self._watched.add(index)
                 if np.isnan(peaks).any() or any(is_broken(values[name]) for name in outputs):
                     self.fp32_not_finite.add(index)
-        return {name: values[name] for name in outputs}
+        # They are kept, and would stop onnxruntime from giving back the memory around them.
+        return {name: copy(values[name]) for name in outputs}
 
     def peaks(self) -> dict[str, float]:
         """The largest FP32 magnitude of each tensor between layers, over all samples."""

@@ -7,14 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from int8doctor.backends.file_check import why_unloadable
+from int8doctor.backends.memory import release_memory
 from int8doctor.backends.sessions import can_run
-from int8doctor.backends.sharing import is_large
 from int8doctor.backends.whole import WholeRun
 from int8doctor.errors import InputError, Int8DoctorError
 from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.evaluate.reference import spread
 from int8doctor.graph.load import load_network
 from int8doctor.graph.network import Array, Network, Tensors
+from int8doctor.graph.paging import is_large
 from int8doctor.graph.plugins import upstream_of_plugins
 from int8doctor.metrics.noise import decibels, energy, noise, relative
 from int8doctor.quant.candidate import Candidate
@@ -71,11 +72,13 @@ def _noises(first: Sequence[Tensors], second: Sequence[Tensors], names: Sequence
 
 def _read_sound_file(candidate: Candidate, path: Path, fp16: bool) -> tuple[Network, Plan]:
     """What to run for the file: its own Q/DQ nodes, wherever onnxruntime can afford them."""
-    source, written = candidate.layout.network, load_network(path)
-    flaw = next(iter(written.flaws), None)
-    if not flaw and runs_in_onnxruntime(candidate.plan) and all(map(can_run, source.nodes)):
-        reason = why_unloadable(path)
-        flaw = reason and f"onnxruntime says `{reason}`"
+    source = candidate.layout.network
+    release_memory(source)
+    is_runnable = runs_in_onnxruntime(candidate.plan) and all(map(can_run, source.nodes))
+    reason = why_unloadable(path) if is_runnable else None
+    release_memory(source)
+    written = load_network(path)
+    flaw = next(iter(written.flaws), reason and f"onnxruntime says `{reason}`")
     if flaw and source.flaws:
         raise InputError(f"nothing was written, since the model is not valid ONNX (model-invalid): {source.flaws[0]}")
     if flaw:

@@ -19,6 +19,8 @@ from int8doctor.graph.validity import flaws_of
 from int8doctor.records.samples import InputSpec
 
 _OLDEST_OPSET = 7
+_LEAST_MAPPED_BYTES = 1 << 20
+"""Each map holds a file open, and a process may have only so many."""
 OTHER_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 _FOUR_BITS = (TensorProto.INT4, TensorProto.UINT4, TensorProto.FLOAT4E2M1)
 _FEWEST_INPUTS = {
@@ -130,6 +132,8 @@ def _mapped(tensor: TensorProto, path: Path) -> Array:
         stored = np.asarray(np.memmap(stream, np.uint8, "r", int(entries.get("offset", 0)), (size,)))
     if is_packed:
         return numpy_helper.to_array(TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=bytes(stored)))
+    if size < _LEAST_MAPPED_BYTES:
+        stored = stored.copy()
     return stored.view(dtype).reshape(tuple(tensor.dims))
 
 

@@ -11,6 +11,7 @@ from int8doctor.errors import InputError
 from int8doctor.graph.assemble import assemble_whole
 from int8doctor.graph.load import OTHER_FLOATS
 from int8doctor.graph.network import Network, fresh_name, output_axis
+from int8doctor.graph.paging import page_out
 from int8doctor.graph.validity import PLUGIN_DOMAIN, is_plugin_in_onnx_domain
 from int8doctor.quant.candidate import Candidate
 from int8doctor.quant.formats.writer import NodeWriter
@@ -46,7 +47,12 @@ def to_model(candidate: Candidate, fp16_except: Collection[str] | None = None) -
 def save(model: ir.Model, path: Path) -> None:
     """Weights that protobuf cannot hold go into a `.data` file beside the model."""
     size = sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value)
-    ir.save(model, path, "protobuf", f"{path.name}.data" if size > _LARGEST_SINGLE_FILE else None)
+    if size > _LARGEST_SINGLE_FILE:
+        ir.save(model, path, "protobuf", f"{path.name}.data")
+        return
+    proto = ir.to_proto(model)
+    page_out()  # before protobuf makes two more copies
+    onnx.save(proto, path, "protobuf")
 
 
 def _float_model(network: Network, least_opset: int) -> ir.Model:

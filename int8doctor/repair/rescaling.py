@@ -9,6 +9,7 @@ from int8doctor.graph import ops
 from int8doctor.graph.channel_flow import Channels
 from int8doctor.graph.channel_groups import ChannelGroup, channel_groups
 from int8doctor.graph.layout import lay_out
+from int8doctor.graph.paging import paged
 from int8doctor.graph.rescaling import rescaled
 from int8doctor.metrics.padding import real_tokens, without_padding
 from int8doctor.quant.candidate import Candidate
@@ -76,6 +77,7 @@ class Rescaling:
         """The same placement on the rescaled network, with min-max ranges for the tensors that changed."""
         old = self._candidate
         network, products = rescaled(old.layout.network, {group: factors.values for group, factors in chosen.items()})
+        network = paged(network, old.layout.network)
         peaks = {
             member.tensor: float((self._statistics[member].peaks * factors.values[slots]).max()) or 1.0
             for group, factors in chosen.items()

@@ -11,6 +11,7 @@ from int8doctor.graph.channel_flow import Sizes
 from int8doctor.graph.editing import NetworkEditor
 from int8doctor.graph.layout import lay_out
 from int8doctor.graph.network import Array, Node
+from int8doctor.graph.paging import paged
 from int8doctor.metrics.noise import energy, noise, sqnr_db
 from int8doctor.metrics.padding import real_tokens, without_padding
 from int8doctor.metrics.scorer import relative_noise
@@ -90,7 +91,7 @@ def refitted(attempt: Attempt, constants: Mapping[str, tuple[Node, int, Array]])
         before = editor.constant(node, index)
         name = editor.set_constant(node, index, values)
         unfitted[layer] = {name: 0 * values if before is None else before, **unfitted.get(layer, {})}
-    network = editor.finished()
+    network = paged(editor.finished(), old.layout.network)
     candidate = replace(old, layout=lay_out(network, old.plan.by_tensor))
     return replace(attempt, candidate=candidate, unfitted=unfitted)
 
