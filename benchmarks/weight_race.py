@@ -23,6 +23,8 @@ from int8doctor.backends.compiler import compile_model
 
 OURS = {"fix": (), "fix-change-weights": ("--change-weights",)}
 MODEL = "model.qdq.onnx"
+MOVES_VALUES = ("Concat", "Flatten", "MaxPool", "Reshape", "Resize", "Slice", "Split", "Transpose")
+"""NNCF puts its quantizers in front of these."""
 
 
 def command_of(entrant, case, folder, rivals):
@@ -58,9 +60,8 @@ def float_layers(model):
     for node in graph.node:
         if varying.intersection(node.input):
             varying.update(node.output)
-        if node.op_type == "DequantizeLinear" or (
-            node.op_type in ("Transpose", "Reshape") and node.input[0] in rounded
-        ):
+        data = node.input if node.op_type == "Concat" else node.input[:1]
+        if node.op_type == "DequantizeLinear" or (node.op_type in MOVES_VALUES and rounded.issuperset(data)):
             rounded.update(node.output)
         if node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul") and node.input[1] not in varying:
             count += not rounded.issuperset(node.input[:2])
