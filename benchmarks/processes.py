@@ -10,7 +10,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-RIVAL_MEMORY_GB = 12
+RIVAL_MEMORY_GB = 6
 
 
 @dataclass(frozen=True)
