@@ -82,18 +82,35 @@ def test_boxes_are_held_against_labels_in_the_images_own_pixels(yolo):
     assert by_metric(report)["F1 of final detections"]["value"] < 0.85
 
 
-def test_a_proxy_fails_nothing_while_map_holds(tmp_path):
-    def unsure_extras(objects, seed):
-        """Boxes that come and go between samples, all less sure than the true ones."""
-        outputs = heads.yolov8(objects, seed)
+def with_unsure_extras(folder, drift=0.0):
+    """One scene, moved `drift` pixels further in each sample, with less sure boxes that come and go."""
+
+    def head(_, seed):
+        outputs = heads.yolov8(scene(0) + drift * seed * np.array([1, 0, 1, 0, 0, 0]), seed)
         outputs["y"][4, 20 * seed : 20 * seed + 20] = 0.3
         return outputs
 
-    detector = Detector(tmp_path, lambda _, seed: unsure_extras(scene(0), seed))
+    detector = Detector(folder, head)
     labels = json.loads(detector.labels.read_text())
+    first = [dict(entry) for entry in labels["annotations"][:3]]
     for at, entry in enumerate(labels["annotations"]):
-        entry.update(labels["annotations"][at % 3], id=at + 1, image_id=at // 3)
+        left, *rest = first[at % 3]["bbox"]
+        entry.update(first[at % 3], id=at + 1, image_id=at // 3, bbox=[left + 2 * drift * (at // 3), *rest])
     detector.labels.write_text(json.dumps(labels))
+    return detector
+
+
+def test_labels_that_prove_a_loss_excuse_no_failing_score(tmp_path):
+    detector = with_unsure_extras(tmp_path, drift=0.8)
+    scores = by_metric(report_of(*detector.inspect(3, "--labels", detector.labels), exit_code=1))
+    kept = scores["share of mAP50-95 kept"]
+    low, high = kept["interval"]
+    assert (kept["status"], high < 1, high - low < 0.1) == ("doubtful", True, True)
+    assert scores["F1 of final detections"]["status"] == "fail"
+
+
+def test_a_proxy_fails_nothing_while_map_holds(tmp_path):
+    detector = with_unsure_extras(tmp_path)
     report_of(*detector.inspect(3), exit_code=1)
     scores = by_metric(report_of(*detector.inspect(3, "--labels", detector.labels), exit_code=0))
     assert scores["F1 of final detections"]["status"] == "not-judged"

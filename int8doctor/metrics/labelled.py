@@ -87,8 +87,10 @@ def following_labels(scores: Sequence[OutputScore], limited: Collection[str]) ->
 def _is_clear(score: OutputScore) -> bool:
     if score.accuracy is None or score.interval is None or score.status == "not-judged":
         return False
-    width = score.interval[1] - score.interval[0]
-    return score.status == "fail" or width <= (_WIDEST_PASS if score.status == "pass" else _WIDEST_DOUBT)
+    low, high = score.interval
+    if score.status == "doubtful":  # labels that prove a loss, and put it over the limit, excuse no other score
+        return high >= 1 and high - low <= _WIDEST_DOUBT
+    return score.status == "fail" or high - low <= _WIDEST_PASS
 
 
 def paired_intervals(
