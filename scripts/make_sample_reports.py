@@ -89,6 +89,7 @@ class Cases:
             labels=self._images / "coco/labelled/labels",
             preprocess="unit",
             resize="letterbox",
+            max_accuracy_drop=0.01,
             gpu="GTX 1060",
             log=self._log(NO_FP16, *missing),
         )
