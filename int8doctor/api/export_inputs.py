@@ -23,7 +23,7 @@ from int8doctor.diagnose.agreement import MARKS_PER_BUILD, evenly, markable
 from int8doctor.evaluate.conversion import write_qdq
 from int8doctor.evaluate.evaluator import Evaluator
 from int8doctor.files import atomic_output, guarded, write_output
-from int8doctor.graph.network import Array, Tensors
+from int8doctor.graph.network import Array, Tensors, size_of
 from int8doctor.records.device import DeviceJob, Target
 from int8doctor.records.progress import Progress, no_progress
 from int8doctor.scales import format_cache, read_scales
@@ -86,7 +86,7 @@ def _affordable_batches(evaluator: Evaluator, marks: Sequence[str]) -> int:
     results = evaluator.run(
         evaluator.reference.unquantized, [name for name in marks if name in evaluator.reference.layout.network.producer]
     )(feed)
-    size = sum(values.nbytes for values in (*feed.values(), *results.values()))
+    size = size_of(feed) + size_of(results)
     return min(len(evaluator.samples), max(1, _MOST_BYTES // max(size, 1)))
 
 

@@ -79,7 +79,6 @@ class Segments:
 
     def __init__(self, layout: Layout, provider: str) -> None:
         network = self._network = layout.network
-        self._is_large = is_large(network)
         written = (name for layer in layout.layers for name in layer.outputs)
         boundaries = frozenset((*written, *(spec.name for spec in network.inputs)))
         self._segments = [_Segment(layer, network, boundaries, provider) for layer in layout.layers]
@@ -130,7 +129,7 @@ class Segments:
         results = {name: fp32[name] for name in self._network.outputs if name in fp32}
         for _, outputs in self.rerun(plan, fp32):
             results.update((name, values) for name, values in outputs.items() if name in results)
-        if self._is_large:  # plan after plan, the rounded weights would add up to a copy of them all
+        if is_large(self._network):  # plan after plan, the rounded weights would add up to a copy of them all
             for node in plan.weights.keys() & self._index.keys():
                 self._segments[self._index[node]].forget_rounded_weights()
         return {name: as_output(plan, name, values) for name, values in results.items()}

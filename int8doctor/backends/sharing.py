@@ -7,9 +7,7 @@ import onnx
 from int8doctor.backends.sessions import Session
 from int8doctor.graph.assemble import assemble, typed
 from int8doctor.graph.network import Array, Network, Tensors
-from int8doctor.graph.paging import is_large, page_out
-
-_SMALL_CONSTANT_BYTES = 4096
+from int8doctor.graph.paging import SMALL_CONSTANT_BYTES, is_large, page_out
 
 
 class NetworkSession:
@@ -32,7 +30,7 @@ class NetworkSession:
         self._fed = {
             name: values
             for name, values in constants.items()
-            if feeds_weights and values.nbytes > _SMALL_CONSTANT_BYTES and values.dtype.kind in "fiu"
+            if feeds_weights and values.nbytes > SMALL_CONSTANT_BYTES and values.dtype.kind in "fiu"
             if name not in folded
         }
         inputs = [*inputs, *(typed(name, values.dtype, values.shape) for name, values in self._fed.items())]

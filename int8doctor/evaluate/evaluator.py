@@ -17,10 +17,10 @@ from int8doctor.backends.whole import WholeRun
 from int8doctor.backends.workers import in_parallel
 from int8doctor.data.samples import Batch, Samples
 from int8doctor.evaluate.float_runs import Run, external_run, sample_run, watching_run
-from int8doctor.evaluate.reference import Kept, NothingToRun, Reference, size_of, spread
+from int8doctor.evaluate.reference import Kept, NothingToRun, Reference, spread
 from int8doctor.graph.hazards import hiding_places
 from int8doctor.graph.layout import Layout
-from int8doctor.graph.network import Array
+from int8doctor.graph.network import Array, size_of
 from int8doctor.metrics.context import Scoring, TaskContext
 from int8doctor.metrics.noise import peak, relative
 from int8doctor.metrics.padding import real_tokens, without_padding

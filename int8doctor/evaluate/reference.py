@@ -9,7 +9,7 @@ from int8doctor.backends.sessions import can_run
 from int8doctor.data.samples import Batch, Samples
 from int8doctor.errors import InputError
 from int8doctor.graph.layout import Layout, lay_out
-from int8doctor.graph.network import Array, Tensors
+from int8doctor.graph.network import Array, size_of
 from int8doctor.graph.outputs import with_comparable_outputs
 from int8doctor.graph.plugins import upstream_of_plugins
 from int8doctor.quant.candidate import Candidate
@@ -30,10 +30,6 @@ def spread(total: int, count: int) -> list[int]:
     """`count` indices, evenly apart, since folders of samples are often sorted by class."""
     count = min(total, count)
     return [index * total // count for index in range(count)]
-
-
-def size_of(tensors: Tensors) -> int:
-    return sum(values.nbytes for values in tensors.values())
 
 
 class Kept(Generic[Value]):

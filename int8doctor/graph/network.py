@@ -17,6 +17,10 @@ Array = NDArray[Any]
 Tensors = Mapping[str, Array]
 
 
+def size_of(tensors: Tensors) -> int:
+    return sum(values.nbytes for values in tensors.values())
+
+
 def subgraphs(proto: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     """The bodies of an If, Loop or Scan, at any depth."""
     for attribute in proto.attribute:
@@ -91,6 +95,10 @@ class Network:
     @property
     def opset(self) -> int:
         return next(entry.version for entry in self.shell.opset_import if entry.domain in ("", "ai.onnx"))
+
+    @cached_property
+    def constant_bytes(self) -> int:
+        return size_of(self.constants)
 
     @cached_property
     def producer(self) -> dict[str, Node]:

@@ -12,12 +12,13 @@ from int8doctor.graph.network import Network
 
 LARGE_NETWORK_BYTES = 200 << 20
 """From here on, a few copies of the weights outweigh everything else."""
-_LEAST_BYTES = 4096
+SMALL_CONSTANT_BYTES = 4096
+"""Up to this size, a constant is copied as it would be in any network."""
 _maps: WeakSet[mmap.mmap] = WeakSet()
 
 
 def is_large(network: Network) -> bool:
-    return sum(values.nbytes for values in network.constants.values()) > LARGE_NETWORK_BYTES
+    return network.constant_bytes > LARGE_NETWORK_BYTES
 
 
 def paged(network: Network, source: Network | None = None) -> Network:
@@ -26,7 +27,7 @@ def paged(network: Network, source: Network | None = None) -> Network:
     moved = {
         name: values
         for name, values in network.constants.items()
-        if values.dtype == np.float32 and values.nbytes > _LEAST_BYTES and values is not unchanged.get(name)
+        if values.dtype == np.float32 and values.nbytes > SMALL_CONSTANT_BYTES and values is not unchanged.get(name)
     }
     if not (moved and is_large(network)):
         return network
